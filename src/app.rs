@@ -1,0 +1,1 @@
+//! Wiring, reload, shutdown and diagnosis.

@@ -1,0 +1,48 @@
+//! The command line. Each command reads its arguments, calls the library and prints.
+
+mod agent;
+mod guard;
+mod servers;
+mod sidecar;
+mod sign_in;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Holds the credentials of a coding agent's MCP servers, and gives the agent one key for one run.
+#[derive(Parser)]
+#[command(name = "valetkey", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Sidecar(sidecar::Command),
+    #[command(flatten)]
+    Agent(agent::Command),
+    #[command(flatten)]
+    Servers(servers::Command),
+    #[command(flatten)]
+    SignIn(sign_in::Command),
+    #[command(flatten)]
+    Guard(guard::Command),
+}
+
+/// Runs the command that the process was started with.
+pub async fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Sidecar(command) => command.run().await,
+        Command::Agent(command) => command.run().await,
+        Command::Servers(command) => command.run().await,
+        Command::SignIn(command) => command.run().await,
+        Command::Guard(command) => command.run().await,
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("valetkey: {error:#}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,12 @@
+//! Commands that use the servers as an agent would.
+
+use std::process::ExitCode;
+
+#[derive(clap::Subcommand)]
+pub enum Command {}
+
+impl Command {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        match self {}
+    }
+}

@@ -1,0 +1,1 @@
+//! Files and variables of every dialect, read into one validated `Config`.

@@ -1,0 +1,1 @@
+//! Header values, OAuth and the stores.

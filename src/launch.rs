@@ -1,0 +1,1 @@
+//! How each known agent program is told about valetkey.

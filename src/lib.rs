@@ -1,0 +1,20 @@
+//! valetkey holds the credentials of a coding agent's MCP servers and applies its tool rules.
+//!
+//! `ARCHITECTURE.md` shows the way of a call and the order in which these modules may import each other.
+
+pub mod admin;
+pub mod app;
+pub mod cli;
+pub mod config;
+pub mod credentials;
+pub mod files;
+pub mod inbound;
+pub mod launch;
+pub mod mcp;
+pub mod net;
+pub mod policy;
+pub mod proxy;
+pub mod secret;
+pub mod telemetry;
+pub mod template;
+pub mod upstream;

@@ -1,0 +1,1 @@
+//! Outgoing HTTP: one set of proxy, CA and redirect settings.

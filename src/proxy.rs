@@ -1,0 +1,1 @@
+//! The layers, the stack, and the merging of servers.

@@ -1,0 +1,1 @@
+//! The secret type and the process's one redactor.

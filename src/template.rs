@@ -1,0 +1,1 @@
+//! Values that refer to variables and files.

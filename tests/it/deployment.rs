@@ -1,0 +1,1 @@
+//! The image, Compose, the chart and CI runners.

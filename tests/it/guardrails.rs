@@ -1,0 +1,1 @@
+//! Rules finer than on and off, and tool search.

@@ -1,0 +1,1 @@
+//! Running agents, single calls and diagnosis.
