@@ -1,0 +1,80 @@
+//! Finds patterns that match no tool, since a mistyped "off" rule leaves its tool on.
+
+use std::collections::BTreeMap;
+
+use super::pattern::Pattern;
+use super::rules::{Restriction, RestrictionKind, Rule, Rules};
+use super::verdict::Verdict;
+
+pub(super) fn find(
+    operator: &Rules,
+    restrictions: &[Restriction],
+    tools: &BTreeMap<String, Vec<String>>,
+) -> Vec<String> {
+    let mut search = Search { operator, tools, found: Vec::new() };
+    search.check_rules(operator, "");
+    for restriction in restrictions {
+        let source = &restriction.source;
+        match &restriction.kind {
+            RestrictionKind::Rules(rules) => search.check_rules(rules, &format!("{source}: ")),
+            RestrictionKind::Only(names) | RestrictionKind::Except(names) => {
+                for name in names {
+                    search.check(&Rule::new(name, false), source, |server| {
+                        restriction.reaches(server).then(|| Pattern::own(name, server))
+                    });
+                }
+            }
+            // These also name OpenCode's built-in tools.
+            RestrictionKind::OpenCode { .. } => {}
+        }
+    }
+    search.found
+}
+
+struct Search<'a> {
+    operator: &'a Rules,
+    tools: &'a BTreeMap<String, Vec<String>>,
+    found: Vec<String>,
+}
+
+impl Search<'_> {
+    fn check_rules(&mut self, rules: &Rules, prefix: &str) {
+        let operator = self.operator;
+        let agents = rules
+            .agents
+            .iter()
+            .map(|(name, own)| (format!("{prefix}agent.{name}.tools"), &own.tools));
+        for (section, level) in [(format!("{prefix}tools"), &rules.tools)].into_iter().chain(agents)
+        {
+            for rule in level {
+                self.check(rule, &section, |server| Pattern::full(rule, server, operator));
+            }
+        }
+        for (name, entry) in &rules.servers {
+            for rule in &entry.tools {
+                self.check(rule, &format!("{prefix}mcp.{name}.tools"), |server| {
+                    (server == name).then(|| Pattern::own(&rule.pattern, server))
+                });
+            }
+        }
+    }
+
+    fn check(&mut self, rule: &Rule, section: &str, pattern_at: impl Fn(&str) -> Option<Pattern>) {
+        let (mut meant_for_disabled, mut reaches_listed) = (false, false);
+        for (server, entry) in &self.operator.servers {
+            let Some(pattern) = pattern_at(server) else { continue };
+            let matches = |tool: &String| pattern.tools.iter().any(|glob| glob.matches(tool));
+            match self.tools.get(server) {
+                Some(tools) if tools.iter().any(matches) => return,
+                Some(_) => reaches_listed = true,
+                None if entry.disabled || self.operator.disabled_mcps.contains(server) => {
+                    meant_for_disabled = true;
+                }
+                None => return,
+            }
+        }
+        if reaches_listed || !meant_for_disabled {
+            self.found.push(Verdict::of(rule, section).rule.to_string());
+        }
+    }
+}
