@@ -1,0 +1,41 @@
+//! How a call ended, in valetkey's words and in OpenTelemetry's.
+
+use serde::{Serialize, Serializer};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Ok,
+    /// The tool ran and answered with `isError`.
+    ToolError,
+    /// valetkey refused the call.
+    Denied,
+    Error,
+    Cancelled,
+}
+
+impl Outcome {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::ToolError => "tool_error",
+            Self::Denied => "denied",
+            Self::Error => "error",
+            Self::Cancelled => "cancelled",
+        }
+    }
+
+    /// The `error.type` of a call that has no JSON-RPC error code to give instead.
+    pub(super) fn error_type(self) -> Option<&'static str> {
+        match self {
+            Self::Ok => None,
+            Self::Error => Some("_OTHER"),
+            Self::ToolError | Self::Denied | Self::Cancelled => Some(self.as_str()),
+        }
+    }
+}
+
+impl Serialize for Outcome {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
+}
