@@ -3,18 +3,27 @@
 //! [`Rules`] and [`Restriction`]s are what the configuration says. [`Policy::new`] works out once
 //! what they mean for each agent and server, so that a decision is a few look-ups.
 
+mod arguments;
 mod glob;
+mod json;
 mod limits;
+mod lock;
 mod pattern;
 mod rules;
 mod table;
+#[cfg(test)]
+mod tests;
 mod unmatched;
 mod verdict;
 mod view;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-pub use self::limits::{ArgumentLimit, Budget, Limits};
+pub use self::arguments::{ArgumentLimit, Breach};
+pub use self::glob::GlobList;
+pub use self::json::Json;
+pub use self::limits::{Budget, Limits};
+pub use self::lock::{Difference, Lock, LockError, Offer};
 pub use self::rules::{
     AgentRules, Effect, LimitRules, Options, Restriction, RestrictionKind, Rule, Rules, Separator,
     ServerRules,

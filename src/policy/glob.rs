@@ -67,6 +67,27 @@ impl Glob {
     }
 }
 
+/// Which literal characters a text holds, roughly. A pattern cannot match a text that lacks one of
+/// its own, so one comparison of these passes over most rules.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Characters(u128);
+
+impl Characters {
+    pub fn of(text: &str) -> Self {
+        let literals = text.chars().filter(|&character| !is_wildcard(character));
+        Self(literals.fold(0, |set, character| set | 1 << (u32::from(character) % u128::BITS)))
+    }
+
+    /// Those that every one of `globs` needs.
+    pub fn common_to(globs: &[Glob]) -> Self {
+        Self(globs.iter().fold(u128::MAX, |set, glob| set & Self::of(glob.as_str()).0))
+    }
+
+    pub fn include(self, other: Self) -> bool {
+        other.0 & !self.0 == 0
+    }
+}
+
 pub(super) fn is_wildcard(character: char) -> bool {
     matches!(character, '*' | '?')
 }
@@ -79,9 +100,9 @@ fn step(pattern: &str, character: char) -> [Option<&str>; 2] {
 
 /// A list such as `["*", "!docs"]`. Taking away always wins.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct GlobList {
-    pub given: Vec<Glob>,
-    pub taken: Vec<Glob>,
+pub struct GlobList {
+    pub(super) given: Vec<Glob>,
+    pub(super) taken: Vec<Glob>,
 }
 
 impl GlobList {
@@ -95,7 +116,12 @@ impl GlobList {
     }
 
     pub fn contains(&self, name: &str) -> bool {
-        let matches = |glob: &Glob| glob.matches(name);
+        self.contains_any(&[name])
+    }
+
+    /// Whether one of `names` is given and none is taken.
+    pub fn contains_any(&self, names: &[&str]) -> bool {
+        let matches = |glob: &Glob| names.iter().any(|name| glob.matches(name));
         self.given.iter().any(matches) && !self.taken.iter().any(matches)
     }
 }

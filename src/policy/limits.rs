@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::arguments::ArgumentLimit;
 use super::rules::LimitRules;
 
 /// All of these must be met. They can come from several rules, so each names its own.
@@ -11,13 +12,6 @@ pub struct Limits {
     pub arguments: Vec<ArgumentLimit>,
     pub budgets: Vec<Budget>,
     pub ask: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ArgumentLimit {
-    pub name: String,
-    pub patterns: Vec<String>,
-    pub rule: Arc<str>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,11 +26,8 @@ pub struct Budget {
 
 impl Limits {
     pub(super) fn new(rules: &LimitRules, id: &str, rule: &Arc<str>) -> Self {
-        let arguments = rules.arguments.iter().map(|(name, patterns)| ArgumentLimit {
-            name: name.clone(),
-            patterns: patterns.clone(),
-            rule: rule.clone(),
-        });
+        let arguments =
+            rules.arguments.iter().map(|(name, list)| ArgumentLimit::new(name, list, rule));
         let budget = rules.max_calls.map(|max_calls| Budget {
             id: id.into(),
             max_calls,

@@ -29,9 +29,6 @@ impl Pattern {
         if pattern == server {
             return Some(Self::own("*", server));
         }
-        if rule.effect != Effect::Off && named_server(pattern, all).is_some_and(|it| it != server) {
-            return None;
-        }
 
         let mut spelling = pattern.to_owned();
         let mut tools = Glob::new(pattern).after(&format!("{server}_"));
@@ -39,7 +36,9 @@ impl Pattern {
             spelling = format!("{head}_{tail}");
             tools.extend(Glob::new(&spelling).after(&format!("{server}_")));
         }
-        (!tools.is_empty()).then_some(Self { spelling, tools })
+        let opens_another_server =
+            || rule.effect != Effect::Off && names_another_server(pattern, server, all);
+        (!tools.is_empty() && !opens_another_server()).then_some(Self { spelling, tools })
     }
 
     pub fn specificity(&self) -> Specificity {
@@ -48,13 +47,16 @@ impl Pattern {
     }
 }
 
-/// The server whose name starts `pattern`: of `sentry` and `sentry_eu`, the longer that does.
-fn named_server<'a>(pattern: &str, all: &'a Rules) -> Option<&'a str> {
+/// Whether a name other than `server` starts `pattern`. Of `sentry` and `sentry_eu`, the longer
+/// that does counts.
+fn names_another_server(pattern: &str, server: &str, all: &Rules) -> bool {
     let starts_pattern = |name: &&String| {
         let rest = pattern.strip_prefix(name.as_str());
         rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['_', '*', '?']))
     };
-    all.servers.keys().filter(starts_pattern).max_by_key(|name| name.len()).map(String::as_str)
+    let rivals = all.servers.iter().filter(|(name, entry)| !entry.guest || *name == server);
+    let named = rivals.map(|(name, _)| name).filter(starts_pattern).max_by_key(|name| name.len());
+    named.is_some_and(|name| name != server)
 }
 
 /// Splits `pattern` at a `__` that follows the server's name.

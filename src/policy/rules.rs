@@ -21,6 +21,9 @@ pub struct ServerRules {
     pub agents: Option<Vec<String>>,
     /// Patterns without the server's name.
     pub tools: Vec<Rule>,
+    /// A source that may only take away, such as a project, added the server. Its name must not
+    /// draw a pattern's limits away from another server.
+    pub guest: bool,
 }
 
 #[derive(Clone, Debug, Default)]

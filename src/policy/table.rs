@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use super::glob::Glob;
+use super::glob::{Characters, Glob};
 use super::pattern::Pattern;
 use super::verdict::Verdict;
 
@@ -19,6 +19,7 @@ pub(super) struct Table {
 #[derive(Debug)]
 struct Entry {
     tools: Vec<Glob>,
+    needs: Characters,
     verdict: Verdict,
     /// Entries of one step are equally specific, and all of those that match apply.
     step: usize,
@@ -38,7 +39,7 @@ impl Table {
 
     /// Adds a step after all others.
     pub fn push(&mut self, tools: Vec<Glob>, verdict: Verdict) {
-        self.entries.push(Entry { tools, verdict, step: self.entries.len() });
+        self.push_in_step(tools, verdict, self.entries.len());
     }
 
     /// Adds a level of rules after all others, the most specific first.
@@ -59,13 +60,20 @@ impl Table {
             if specificity != previous {
                 (step, previous) = (self.entries.len(), specificity);
             }
-            self.entries.push(Entry { tools: pattern.tools, verdict, step });
+            self.push_in_step(pattern.tools, verdict, step);
         }
+    }
+
+    fn push_in_step(&mut self, tools: Vec<Glob>, verdict: Verdict, step: usize) {
+        self.entries.push(Entry { needs: Characters::common_to(&tools), tools, verdict, step });
     }
 
     pub fn decide(&self, tool: &str) -> Option<Verdict> {
         let tool = if self.opencode_names { as_opencode_spells(tool) } else { tool.into() };
-        let matches = |entry: &&Entry| entry.tools.iter().any(|glob| glob.matches(&tool));
+        let characters = Characters::of(&tool);
+        let matches = |entry: &&Entry| {
+            characters.include(entry.needs) && entry.tools.iter().any(|glob| glob.matches(&tool))
+        };
         let mut entries = self.entries.iter();
         let first = entries.find(matches)?;
         let tied = entries.take_while(|entry| entry.step == first.step).filter(matches);

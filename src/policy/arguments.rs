@@ -1,0 +1,128 @@
+//! Limits on a call's arguments, checked on the bytes that the server would get.
+//!
+//! Whatever a server might read in another way than valetkey does is refused.
+
+mod members;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::sync::Arc;
+
+use serde_json::value::RawValue;
+
+use self::values::Allowed;
+
+/// Each level is read once more, so this bounds the time.
+const MAX_DEPTH: usize = 16;
+
+/// The values that one argument may have.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ArgumentLimit {
+    pub name: String,
+    pub patterns: Vec<String>,
+    pub rule: Arc<str>,
+    allowed: Allowed,
+}
+
+/// How an argument breaks its limit. Reads on from the argument's name.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Breach {
+    #[error("is missing or empty")]
+    Missing,
+    #[error("is given twice, or in another letter case")]
+    Ambiguous,
+    #[error("has a value that is not allowed")]
+    NotAllowed,
+    #[error("has a `..` path segment, which no wildcard matches")]
+    Climbs,
+    #[error("is not text, a number, a boolean or a list of those")]
+    Unreadable,
+    #[error("lies more than {MAX_DEPTH} levels deep")]
+    TooDeep,
+}
+
+impl ArgumentLimit {
+    pub(super) fn new(name: &str, patterns: &[String], rule: &Arc<str>) -> Self {
+        Self {
+            name: name.to_owned(),
+            patterns: patterns.to_vec(),
+            rule: rule.clone(),
+            allowed: Allowed::new(patterns),
+        }
+    }
+
+    /// `arguments` is the JSON text of the call's whole `arguments` object.
+    pub fn check(&self, arguments: &str) -> Result<(), Breach> {
+        self.check_member(arguments, &self.name, 0)
+    }
+
+    /// What this limit demands, in words for the model.
+    pub fn demand(&self) -> String {
+        let (given, taken): (Vec<_>, Vec<_>) =
+            self.patterns.iter().partition(|pattern| !pattern.starts_with('!'));
+        if given.is_empty() {
+            return format!("`{}` has no allowed value", self.name);
+        }
+        let given: Vec<_> = given.iter().map(|pattern| format!("{pattern:?}")).collect();
+        let taken: Vec<_> = taken.iter().map(|pattern| format!("{:?}", &pattern[1..])).collect();
+        let but = if taken.is_empty() { "" } else { " but not " };
+        format!("`{}` must match {}{but}{}", self.name, given.join(" or "), taken.join(" or "))
+    }
+
+    /// `path` is what is left of the dotted name, or `None` at its end.
+    fn check_value(&self, value: &str, path: Option<&str>, depth: usize) -> Result<(), Breach> {
+        match path {
+            _ if depth > MAX_DEPTH => Err(Breach::TooDeep),
+            _ if value.starts_with('[') => {
+                // To many servers an empty list means "all of them".
+                let mut outcome = Err(Breach::Missing);
+                members::each(value, |_, element| {
+                    outcome = Ok(());
+                    self.check_value(element.get(), path, depth + 1)
+                })?;
+                outcome
+            }
+            Some(path) => self.check_member(value, path, depth),
+            None => self.allowed.check(&scalar_text(value)?),
+        }
+    }
+
+    fn check_member(&self, object: &str, path: &str, depth: usize) -> Result<(), Breach> {
+        if !object.trim_start().starts_with('{') {
+            return Err(Breach::Missing);
+        }
+        // An argument's own name may hold dots, so the key can end at any of them.
+        let readings = || {
+            let splits =
+                path.match_indices('.').map(|(at, _)| (&path[..at], Some(&path[at + 1..])));
+            splits.chain([(path, None)])
+        };
+        let mut found: Option<(&RawValue, Option<&str>)> = None;
+        members::each(object, |key, value| {
+            match readings().find(|(name, _)| unicase::eq(*name, key)) {
+                Some((name, _)) if name != key || found.is_some() => return Err(Breach::Ambiguous),
+                Some((_, rest)) => found = Some((value, rest)),
+                None => {}
+            }
+            Ok(())
+        })?;
+        let (value, rest) = found.ok_or(Breach::Missing)?;
+        self.check_value(value.get(), rest, depth + 1)
+    }
+}
+
+/// A number is spelled in one way, so that `!13` also stops `13.0` and `1.3e1`.
+fn scalar_text(json: &str) -> Result<String, Breach> {
+    match json {
+        "null" => Err(Breach::Missing),
+        "true" | "false" => Ok(json.to_owned()),
+        _ if json.starts_with(['"', '{']) => {
+            serde_json::from_str(json).map_err(|_| Breach::Unreadable)
+        }
+        _ if json.contains(['.', 'e', 'E']) => {
+            json.parse().map(|number: f64| number.to_string()).map_err(|_| Breach::Unreadable)
+        }
+        _ => Ok(json.to_owned()),
+    }
+}

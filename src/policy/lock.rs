@@ -1,0 +1,105 @@
+//! `mcp.lock`: the tool definitions and instructions that a person has reviewed.
+
+mod difference;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::str::FromStr;
+
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::value::RawValue;
+
+pub use self::difference::Difference;
+use super::json::{Json, write_visibly};
+
+const VERSION: u64 = 1;
+
+/// Parses from the file's text and displays as it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Lock {
+    pub servers: BTreeMap<String, Offer>,
+}
+
+/// What one server puts before the model.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Offer {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instructions: Option<String>,
+    /// By name. A server of both eras can describe a tool in two ways.
+    #[serde(serialize_with = "write_tools", deserialize_with = "read_tools")]
+    tools: BTreeMap<String, BTreeSet<Json>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LockError {
+    #[error("{0}. Restore the file, or delete it and run `valetkey lock`")]
+    Malformed(#[from] serde_json::Error),
+    #[error("it has version {0}, and this valetkey reads version {VERSION}. Update valetkey")]
+    Version(u64),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(expecting = "an object with \"version\" and \"servers\"")]
+struct File<Servers> {
+    version: u64,
+    servers: Servers,
+}
+
+impl Offer {
+    /// Leaves out a definition that has no name, since no agent could call it.
+    pub fn add_tool(&mut self, definition: Json) {
+        if let Some(name) = definition.text_at("name") {
+            self.tools.entry(name.to_owned()).or_default().insert(definition);
+        }
+    }
+
+    pub fn has_tool(&self, definition: &Json) -> bool {
+        let known = definition.text_at("name").and_then(|name| self.tools.get(name));
+        known.is_some_and(|definitions| definitions.contains(definition))
+    }
+
+    pub fn tool_count(&self) -> usize {
+        self.tools.len()
+    }
+}
+
+impl FromStr for Lock {
+    type Err = LockError;
+
+    fn from_str(text: &str) -> Result<Self, LockError> {
+        let text = text.trim_start_matches('\u{feff}');
+        match serde_json::from_str::<File<Option<&RawValue>>>(text)?.version {
+            VERSION => Ok(Self { servers: serde_json::from_str::<File<_>>(text)?.servers }),
+            other => Err(LockError::Version(other)),
+        }
+    }
+}
+
+impl fmt::Display for Lock {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let file = File { version: VERSION, servers: &self.servers };
+        writeln!(formatter, "{:#}", fmt::from_fn(|out| write_visibly(&file, out)))
+    }
+}
+
+fn write_tools<S: Serializer>(
+    tools: &BTreeMap<String, BTreeSet<Json>>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(tools.values().flatten())
+}
+
+fn read_tools<'a, D: Deserializer<'a>>(
+    deserializer: D,
+) -> Result<BTreeMap<String, BTreeSet<Json>>, D::Error> {
+    let mut offer = Offer::default();
+    for text in Vec::<&RawValue>::deserialize(deserializer)? {
+        let definition = Json::parse(text.get()).filter(|it| it.text_at("name").is_some());
+        offer.add_tool(definition.ok_or_else(|| Error::custom("a tool has no name in the list"))?);
+    }
+    Ok(offer.tools)
+}
