@@ -1,1 +1,3 @@
 //! The layers, the stack, and the merging of servers.
+
+pub mod guardrails;
