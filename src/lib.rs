@@ -4,6 +4,7 @@
 
 pub mod admin;
 pub mod app;
+pub mod buffer;
 pub mod cli;
 pub mod config;
 pub mod credentials;
@@ -14,6 +15,7 @@ pub mod mcp;
 pub mod net;
 pub mod policy;
 pub mod proxy;
+pub mod rope;
 pub mod secret;
 pub mod telemetry;
 pub mod template;

@@ -1,0 +1,101 @@
+//! What a client declares that it can do.
+
+use std::borrow::Cow;
+use std::hash::{Hash, Hasher};
+
+use super::json::{Json, Object};
+use super::message::Message;
+
+/// Sessions are kept by capabilities, so their size is bounded.
+const LARGEST: usize = 4096;
+
+/// The capability that each kind of question needs.
+const QUESTIONS: [(&str, &str); 3] = [
+    ("elicitation/create", "elicitation"),
+    ("sampling/createMessage", "sampling"),
+    ("roots/list", "roots"),
+];
+
+/// A JSON object, as it was declared.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Capabilities(Json);
+
+impl Capabilities {
+    pub const NONE: Self = Self(Json::literal("{}"));
+
+    /// For seeing all of a server's tools: some are listed only to clients that can answer them.
+    pub const ALL: Self = Self(Json::literal(
+        r#"{"elicitation":{"form":{},"url":{}},"sampling":{"context":{},"tools":{}},"roots":{}}"#,
+    ));
+
+    /// `None` unless `declared` is an object of at most 4 KiB.
+    pub fn new(declared: &Json) -> Option<Self> {
+        (declared.is_object() && declared.text().len() <= LARGEST).then(|| Self(declared.clone()))
+    }
+
+    pub fn as_json(&self) -> &Json {
+        &self.0
+    }
+
+    #[must_use]
+    pub fn detached(&self) -> Self {
+        Self(self.0.detached())
+    }
+
+    #[must_use]
+    pub fn without(&self, name: &str) -> Self {
+        let text = self.0.text();
+        if !text.contains(name) && !text.contains('\\') {
+            return self.clone();
+        }
+        let mut members = self.members();
+        members.remove(name);
+        Self(Json::from(members).detached())
+    }
+
+    /// Whether the client may be sent `question`. An extension's question is left to the client.
+    pub fn can_answer(&self, question: &Message) -> bool {
+        let method = question.method();
+        let Some((_, name)) = QUESTIONS.iter().find(|(own, _)| *own == method) else { return true };
+        let Some(declared) = self.members().get_object(name) else { return false };
+        if *name != "elicitation" {
+            return true;
+        }
+        let mode = question.param_str("mode").unwrap_or(Cow::Borrowed("form"));
+        declared.get(&mode).is_some() || (mode == "form" && declared.get("url").is_none())
+    }
+
+    fn members(&self) -> Object {
+        self.0.to_object().unwrap_or_default()
+    }
+}
+
+impl Hash for Capabilities {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.text().hash(state);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn declared(text: &'static str) -> Capabilities {
+        Capabilities::new(&Json::literal(text)).unwrap()
+    }
+
+    #[test]
+    fn an_escaped_name_is_removed_too() {
+        assert_eq!(declared(r#"{"\u0072oots":{}}"#).without("roots"), Capabilities::NONE);
+    }
+
+    #[test]
+    fn plain_elicitation_means_forms_only() {
+        let ask =
+            |mode| Message::request("elicitation/create", Object::default().with("mode", mode));
+        assert!(declared(r#"{"elicitation":{}}"#).can_answer(&ask("form")));
+        assert!(!declared(r#"{"elicitation":{}}"#).can_answer(&ask("url")));
+        assert!(!declared(r#"{"elicitation":{"url":{}}}"#).can_answer(&ask("form")));
+        assert!(!Capabilities::NONE.can_answer(&ask("form")));
+    }
+}

@@ -1,0 +1,202 @@
+//! One JSON-RPC message.
+
+use std::borrow::Cow;
+use std::ops::{Deref, DerefMut};
+
+use bytes::Bytes;
+use bytestring::ByteString;
+
+use super::json::{Json, Malformed, Object};
+use crate::secret;
+
+/// `params`, `result`, `error` and their `_meta` are always open, so reading them is free.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Message(Object);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Request,
+    Notification,
+    Response,
+}
+
+impl Message {
+    pub fn parse(bytes: Bytes) -> Result<Self, Malformed> {
+        let text = ByteString::try_from(bytes).map_err(|_| Malformed::Encoding)?;
+        let object = Object::parse_opening(&text, &[&["params", "result", "error"], &["_meta"]])?;
+        let is_message = match object.get("method") {
+            Some(method) => method.as_str().is_some(),
+            None => object.get("result").or(object.get("error")).is_some(),
+        };
+        if !is_message {
+            return Err(Malformed::Shape("it names no method, result or error".into()));
+        }
+        Ok(Self(object))
+    }
+
+    /// Whoever sends a request gives it its real id, and likewise its answer.
+    pub fn request(method: &str, params: Object) -> Self {
+        Self::new().with_id(0).holding("method", method).holding_open("params", params)
+    }
+
+    pub fn notification(method: &str, params: Object) -> Self {
+        Self::new().holding("method", method).holding_open("params", params)
+    }
+
+    pub fn success(result: Object) -> Self {
+        Self::new().with_id(0).holding_open("result", result)
+    }
+
+    pub fn failure(code: i64, message: &str, data: Option<Json>) -> Self {
+        let mut error = Object::default().with("code", Json::of(code)).with("message", message);
+        if let Some(data) = data {
+            error.set("data", data);
+        }
+        Self::new().with_id(Json::literal("null")).holding("error", error)
+    }
+
+    #[must_use]
+    pub fn with_id(self, id: impl Into<Json>) -> Self {
+        self.holding("id", id)
+    }
+
+    fn new() -> Self {
+        Self(Object::default().with("jsonrpc", Json::literal("\"2.0\"")))
+    }
+
+    fn holding(self, name: &'static str, value: impl Into<Json>) -> Self {
+        Self(self.0.with(name, value))
+    }
+
+    fn holding_open(self, name: &'static str, mut object: Object) -> Self {
+        object.object_mut("_meta");
+        self.holding(name, object)
+    }
+
+    pub fn kind(&self) -> Kind {
+        match (self.get("method"), self.id()) {
+            (None, _) => Kind::Response,
+            (Some(_), None) => Kind::Notification,
+            (Some(_), Some(_)) => Kind::Request,
+        }
+    }
+
+    pub fn id(&self) -> Option<&Json> {
+        self.get("id")
+    }
+
+    /// Empty for a response.
+    pub fn method(&self) -> Cow<'_, str> {
+        self.get_str("method").unwrap_or_default()
+    }
+
+    pub fn params(&self) -> Option<&Object> {
+        self.get("params")?.as_open()
+    }
+
+    pub fn param(&self, name: &str) -> Option<&Json> {
+        self.params()?.get(name)
+    }
+
+    pub fn param_str(&self, name: &str) -> Option<Cow<'_, str>> {
+        self.param(name)?.as_str()
+    }
+
+    pub fn set_param(&mut self, name: &'static str, value: impl Into<Json>) {
+        self.edit("params", |params| params.set(name, value));
+    }
+
+    pub fn remove_param(&mut self, name: &str) -> Option<Json> {
+        self.object_mut("params")?.remove(name)
+    }
+
+    /// `params._meta`.
+    pub fn meta(&self) -> Option<&Object> {
+        self.param("_meta")?.as_open()
+    }
+
+    pub fn meta_value(&self, name: &str) -> Option<&Json> {
+        self.meta()?.get(name)
+    }
+
+    pub fn set_meta(&mut self, name: &'static str, value: impl Into<Json>) {
+        self.edit("params", |params| params.edit("_meta", |meta| meta.set(name, value)));
+    }
+
+    pub fn result(&self) -> Option<&Object> {
+        self.get("result")?.as_open()
+    }
+
+    pub fn error(&self) -> Option<&Object> {
+        self.get("error")?.as_open()
+    }
+
+    pub fn error_code(&self) -> Option<i64> {
+        self.error()?.get("code")?.read()
+    }
+
+    /// Whether this is a modern server's demand to be called again.
+    pub fn requires_input(&self) -> bool {
+        self.result().and_then(|result| result.get_str("resultType")).as_deref()
+            == Some("input_required")
+    }
+
+    /// Replaces every known secret, and returns how many there were.
+    pub fn redact(&mut self) -> usize {
+        // The agent made the ids and tokens, and a server needs its state back whole.
+        let spared: &[&[&str]] = match self.kind() {
+            Kind::Response => &[&["id"], &["requestState"]],
+            _ if self.method() == super::notice::PROGRESS => &[&[], &["progressToken"]],
+            _ => &[],
+        };
+        self.0.redact(&secret::redactor(), spared)
+    }
+}
+
+impl Deref for Message {
+    type Target = Object;
+
+    fn deref(&self) -> &Object {
+        &self.0
+    }
+}
+
+impl DerefMut for Message {
+    fn deref_mut(&mut self) -> &mut Object {
+        &mut self.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &'static str) -> Result<Message, Malformed> {
+        Message::parse(Bytes::from_static(text.as_bytes()))
+    }
+
+    #[test]
+    fn params_and_their_meta_are_open_however_they_are_spaced() {
+        let text = "{\"id\":1,\"method\":\"m\",\"p\\u0061rams\" :\r\n {\"_meta\"\t:{\"a\":true}}}";
+        assert!(parse(text).unwrap().meta_value("a").unwrap().is_true());
+    }
+
+    #[test]
+    fn what_is_no_single_message_is_refused() {
+        for text in ["", "[]", "\"x\"", "{}", r#"{"method":1}"#, r#"{"result":{}} {}"#] {
+            assert!(parse(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn redaction_spares_only_the_request_state() {
+        secret::register("sk-message-51c0ffee");
+        let text = r#"{"id":1,"result":{"requestState":"sk-message-51c0ffee","sk-message-51c0ffee":{"requestState":"sk-message-51c0ffee"}}}"#;
+        let mut message = parse(text).unwrap();
+        assert_eq!(message.redact(), 2);
+        assert_eq!(
+            message.result().unwrap().to_string(),
+            r#"{"requestState":"sk-message-51c0ffee","[redacted]":{"requestState":"[redacted]"}}"#
+        );
+    }
+}
