@@ -4,8 +4,8 @@
 //! what they mean for each agent and server, so that a decision is a few look-ups.
 
 mod arguments;
+mod canonical;
 mod glob;
-mod json;
 mod limits;
 mod lock;
 mod pattern;
@@ -20,8 +20,8 @@ mod view;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 pub use self::arguments::{ArgumentLimit, Breach};
+pub use self::canonical::Canonical;
 pub use self::glob::GlobList;
-pub use self::json::Json;
 pub use self::limits::{Budget, Limits};
 pub use self::lock::{Difference, Lock, LockError, Offer};
 pub use self::rules::{
@@ -62,6 +62,12 @@ impl Policy {
     /// Off if the rules leave `agent` no tool that `server` could have, and otherwise on.
     pub fn server_access(&self, agent: &str, server: &str) -> Verdict {
         self.view(agent).server(agent, server).map_or_else(Verdict::clone, |view| view.access())
+    }
+
+    /// Whether `agent` may list and read the resources of `server`.
+    pub fn resource_access(&self, agent: &str, server: &str) -> Verdict {
+        let view = self.view(agent).server(agent, server);
+        view.map_or_else(Verdict::clone, |view| view.resource_access())
     }
 
     /// What `agent` may do with the tool that `server` calls `tool`.

@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
 pub use self::difference::Difference;
-use super::json::{Json, write_visibly};
+use super::canonical::{Canonical, write_visibly};
 
 const VERSION: u64 = 1;
 
@@ -31,7 +31,7 @@ pub struct Offer {
     pub instructions: Option<String>,
     /// By name. A server of both eras can describe a tool in two ways.
     #[serde(serialize_with = "write_tools", deserialize_with = "read_tools")]
-    tools: BTreeMap<String, BTreeSet<Json>>,
+    tools: BTreeMap<String, BTreeSet<Canonical>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -51,13 +51,13 @@ struct File<Servers> {
 
 impl Offer {
     /// Leaves out a definition that has no name, since no agent could call it.
-    pub fn add_tool(&mut self, definition: Json) {
+    pub fn add_tool(&mut self, definition: Canonical) {
         if let Some(name) = definition.text_at("name") {
             self.tools.entry(name.to_owned()).or_default().insert(definition);
         }
     }
 
-    pub fn has_tool(&self, definition: &Json) -> bool {
+    pub fn has_tool(&self, definition: &Canonical) -> bool {
         let known = definition.text_at("name").and_then(|name| self.tools.get(name));
         known.is_some_and(|definitions| definitions.contains(definition))
     }
@@ -87,7 +87,7 @@ impl fmt::Display for Lock {
 }
 
 fn write_tools<S: Serializer>(
-    tools: &BTreeMap<String, BTreeSet<Json>>,
+    tools: &BTreeMap<String, BTreeSet<Canonical>>,
     serializer: S,
 ) -> Result<S::Ok, S::Error> {
     serializer.collect_seq(tools.values().flatten())
@@ -95,10 +95,10 @@ fn write_tools<S: Serializer>(
 
 fn read_tools<'a, D: Deserializer<'a>>(
     deserializer: D,
-) -> Result<BTreeMap<String, BTreeSet<Json>>, D::Error> {
+) -> Result<BTreeMap<String, BTreeSet<Canonical>>, D::Error> {
     let mut offer = Offer::default();
     for text in Vec::<&RawValue>::deserialize(deserializer)? {
-        let definition = Json::parse(text.get()).filter(|it| it.text_at("name").is_some());
+        let definition = Canonical::parse(text.get()).filter(|it| it.text_at("name").is_some());
         offer.add_tool(definition.ok_or_else(|| Error::custom("a tool has no name in the list"))?);
     }
     Ok(offer.tools)

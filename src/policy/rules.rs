@@ -39,6 +39,8 @@ pub struct AgentRules {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
     pub read_only: Option<bool>,
+    /// `false` hides resources, which the limits on tools do not reach.
+    pub resources: Option<bool>,
     pub search: Option<bool>,
     pub separator: Option<Separator>,
 }

@@ -25,6 +25,7 @@ pub(super) struct ServerView {
     restrictions: Vec<Table>,
     tools: Table,
     read_only: Option<Verdict>,
+    no_resources: Option<Verdict>,
     /// The tables leave no tool.
     emptied: Option<Verdict>,
 }
@@ -64,6 +65,10 @@ impl AgentView {
 impl ServerView {
     pub fn access(&self) -> Verdict {
         self.emptied.clone().unwrap_or_else(Verdict::by_default)
+    }
+
+    pub fn resource_access(&self) -> Verdict {
+        self.no_resources.clone().unwrap_or_else(|| self.access())
     }
 
     pub fn decide(&self, tool: &str, read_only_hint: bool) -> Verdict {
@@ -123,11 +128,15 @@ impl ServerView {
         {
             self.shut.get_or_insert(off(&format!("agent.{name}.mcps")));
         }
-        let read_only = match agent.and_then(|(name, own)| Some((name, own.options.read_only?))) {
-            Some((name, own)) => own.then(|| off(&format!("agent.{name}.read_only"))),
-            None => (rules.options.read_only == Some(true)).then(|| off("read_only")),
+        let off_if = |option: &str, takes_away: fn(&Options) -> Option<bool>| match agent
+            .and_then(|(name, own)| Some((name, takes_away(&own.options)?)))
+        {
+            Some((name, own)) => own.then(|| off(&format!("agent.{name}.{option}"))),
+            None => takes_away(&rules.options)?.then(|| off(option)),
         };
-        self.read_only = self.read_only.take().or(read_only);
+        self.read_only = self.read_only.take().or(off_if("read_only", |it| it.read_only));
+        self.no_resources =
+            self.no_resources.take().or(off_if("resources", |it| it.resources.map(|on| !on)));
 
         most_specific(subject, rules, prefix)
     }

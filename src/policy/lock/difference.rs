@@ -6,7 +6,7 @@ use std::fmt;
 use serde::Serialize;
 use similar::TextDiff;
 
-use super::{Json, Lock, Offer};
+use super::{Canonical, Lock, Offer};
 
 /// One tool, or one server's instructions. Displays as a heading for `diff`.
 #[derive(Debug, PartialEq, Eq, Serialize)]
@@ -66,7 +66,7 @@ fn keys<'a, T>(a: &'a BTreeMap<String, T>, b: &'a BTreeMap<String, T>) -> BTreeS
 
 fn instruction_lines(offer: &Offer) -> String {
     let lines = offer.instructions.iter().flat_map(|text| text.split('\n'));
-    lines.map(|line| format!("{}\n", Json::Text(line.to_owned()))).collect()
+    lines.map(|line| format!("{}\n", Canonical::Text(line.to_owned()))).collect()
 }
 
 fn definition_lines(offer: &Offer, tool: &str) -> String {

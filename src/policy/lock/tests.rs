@@ -16,7 +16,7 @@ fn sample() -> Lock {
 }
 
 fn admits(definition: &str) -> bool {
-    sample().servers["notes"].has_tool(&Json::parse(definition).unwrap())
+    sample().servers["notes"].has_tool(&Canonical::parse(definition).unwrap())
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn differences_name_each_change_and_show_its_lines() {
 
 #[test]
 fn invisible_characters_are_written_as_escapes() {
-    let text = Json::Text("a\u{202e}b\u{200b}c\u{e0041}d\u{9b}é".to_owned());
+    let text = Canonical::Text("a\u{202e}b\u{200b}c\u{e0041}d\u{9b}é".to_owned());
     assert_eq!(text.to_string(), r#""a\u202eb\u200bc\udb40\udc41d\u009bé""#);
 }
 
@@ -85,7 +85,7 @@ proptest! {
         number in any::<f64>(),
     ) {
         let tool = json!({"name": name, "description": text, "inputSchema": {key: number}});
-        let tool = Json::parse(&tool.to_string()).unwrap();
+        let tool = Canonical::parse(&tool.to_string()).unwrap();
         let mut offer = Offer { instructions: Some(text), ..Offer::default() };
         offer.add_tool(tool.clone());
         let lock = Lock { servers: [("s".to_owned(), offer)].into() };

@@ -112,6 +112,16 @@ fn read_only_leaves_marked_tools_unless_the_agent_is_exempt() {
 }
 
 #[test]
+fn resources_can_be_hidden_while_tools_stay() {
+    let mut rules = rules(&["s"], Vec::new());
+    agent(&mut rules, "ci").options.resources = Some(false);
+    let policy = policy(rules);
+    assert_eq!(policy.resource_access("ci", "s"), Verdict::off("agent.ci.resources"));
+    assert!(policy.decide("ci", "s", "t", false).allows());
+    assert!(policy.resource_access("x", "s").allows());
+}
+
+#[test]
 fn the_conditions_of_tied_rules_and_of_restrictions_all_apply() {
     let operator =
         rules(&["s"], vec![Rule::new("s_a*", at_most(1)), Rule::new("s_*b", Effect::Ask)]);

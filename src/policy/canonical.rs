@@ -11,15 +11,15 @@ use unicode_width::UnicodeWidthChar;
 /// Equal for texts that differ only in layout, escapes and the order of keys. Unlike
 /// `serde_json::Value` it keeps every digit of a number, and both values of a repeated key.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Json {
-    Object(Vec<(String, Json)>),
-    Array(Vec<Json>),
+pub enum Canonical {
+    Object(Vec<(String, Canonical)>),
+    Array(Vec<Canonical>),
     Text(String),
     /// A number, a boolean or `null`, as it was written.
     Literal(String),
 }
 
-impl Json {
+impl Canonical {
     pub fn parse(text: &str) -> Option<Self> {
         let parsed = jsonc_parser::parse_to_ast(text, &Default::default(), &Default::default());
         parsed.ok()?.value.map(Self::from_ast)
@@ -55,7 +55,7 @@ impl Json {
     }
 }
 
-impl Serialize for Json {
+impl Serialize for Canonical {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self {
             Self::Object(members) => serializer.collect_map(members.iter().map(|(k, v)| (k, v))),
@@ -68,7 +68,7 @@ impl Serialize for Json {
     }
 }
 
-impl fmt::Display for Json {
+impl fmt::Display for Canonical {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         write_visibly(self, formatter)
     }
