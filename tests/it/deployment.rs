@@ -1,4 +1,4 @@
 //! The image, Compose, the chart and CI runners.
 
 pub(crate) mod cluster;
-mod programs;
+pub(crate) mod programs;
