@@ -1,0 +1,105 @@
+//! The environment of a run's agent: the user's own, less the credentials, plus the way to valetkey.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
+
+use super::KEY_VARIABLE;
+use crate::secret::{self, Secret};
+
+/// The agents send even loopback requests, key and all, to a proxy that `HTTP_PROXY` names.
+const LOOPBACK: &str = "127.0.0.1";
+
+pub struct Environment {
+    pub variables: BTreeMap<OsString, OsString>,
+    /// The names of the credentials that were taken out.
+    pub withheld: Vec<String>,
+}
+
+impl Environment {
+    /// Takes out the variables in `credentials`, those that hold a known secret under another name,
+    /// and valetkey's own settings. A variable named in `keep` stays.
+    pub fn without_credentials(
+        inherited: impl IntoIterator<Item = (OsString, OsString)>,
+        credentials: &BTreeSet<String>,
+        keep: &[String],
+    ) -> Self {
+        let mut variables: BTreeMap<_, _> = inherited.into_iter().collect();
+        let mut withheld = Vec::new();
+        variables.retain(|name, value| {
+            let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
+            if keep.iter().any(|kept| *kept == name) {
+                return true;
+            }
+            if name.starts_with("VALETKEY_") {
+                return false;
+            }
+            let is_credential =
+                credentials.contains(&*name) || secret::redact_text(&value) != value;
+            if is_credential {
+                withheld.push(name.into_owned());
+            }
+            !is_credential
+        });
+        Self { variables, withheld }
+    }
+
+    /// `url` is the sidecar's address on loopback, without `/mcp`.
+    pub fn point_at(&mut self, url: &str, key: &Secret) {
+        self.variables.insert("VALETKEY_URL".into(), url.into());
+        self.variables.insert(KEY_VARIABLE.into(), key.expose().into());
+
+        // Programs differ in which spelling they read first, so an unset one takes the other's hosts.
+        let spellings = ["NO_PROXY", "no_proxy"].map(OsString::from);
+        let hosts = |name: &OsString| self.variables.get(name).filter(|hosts| !hosts.is_empty());
+        let extended = spellings.clone().map(|name| {
+            let list = match hosts(&name).or_else(|| spellings.iter().find_map(hosts)) {
+                Some(all) if all == "*" => all.clone(),
+                Some(some) => [some.as_os_str(), LOOPBACK.as_ref()].join(OsStr::new(",")),
+                None => LOOPBACK.into(),
+            };
+            (name, list)
+        });
+        self.variables.extend(extended);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn environment(variables: &[(&str, &str)], credentials: &[&str], keep: &[&str]) -> Environment {
+        Environment::without_credentials(
+            variables.iter().map(|(name, value)| (name.into(), value.into())),
+            &credentials.iter().map(|name| name.to_string()).collect(),
+            &keep.iter().map(|name| name.to_string()).collect::<Vec<_>>(),
+        )
+    }
+
+    #[test]
+    fn a_credential_is_withheld_under_any_name_unless_that_name_is_kept() {
+        let token = Secret::new("ghp_launch0unit1test2token");
+        let variables = [
+            ("EDITOR", "vi"),
+            ("PIN", "1234"),
+            ("GH_TOKEN", token.expose()),
+            ("REMOTE", &format!("https://me:{}@example.com", token.expose())),
+            ("VALETKEY_ADMIN_KEY", "admin"),
+        ];
+        let environment = environment(&variables, &["PIN", "UNSET"], &["GH_TOKEN"]);
+        assert_eq!(environment.variables.keys().collect::<Vec<_>>(), ["EDITOR", "GH_TOKEN"]);
+        assert_eq!(environment.withheld, ["PIN", "REMOTE"]);
+    }
+
+    #[test]
+    fn loopback_joins_the_hosts_that_skip_the_proxy() {
+        let skipped = |variables: &[(&str, &str)]| {
+            let mut environment = environment(variables, &[], &[]);
+            environment.point_at("http://127.0.0.1:1", &Secret::new("key"));
+            ["NO_PROXY", "no_proxy"]
+                .map(|name| environment.variables[&OsString::from(name)].clone())
+        };
+        assert_eq!(skipped(&[]), ["127.0.0.1", "127.0.0.1"]);
+        assert_eq!(skipped(&[("no_proxy", ".corp")]), [".corp,127.0.0.1", ".corp,127.0.0.1"]);
+        assert_eq!(skipped(&[("NO_PROXY", "*"), ("no_proxy", "a")]), ["*", "a,127.0.0.1"]);
+    }
+}

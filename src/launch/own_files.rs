@@ -1,0 +1,110 @@
+//! Reads an agent program's own settings, to learn what a run must turn off or keep working.
+//!
+//! Trust and `compat` do not count here: the program loads these files whatever valetkey thinks of
+//! them, and nothing in them is run or expanded.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use anyhow::Context;
+use indexmap::IndexSet;
+use serde_json::{Map, Value};
+
+pub struct OwnFiles {
+    pub home: PathBuf,
+    /// Where the program may look for a project's settings, deepest first.
+    project_folders: IndexSet<PathBuf>,
+    faults: Vec<String>,
+}
+
+impl OwnFiles {
+    /// Programs differ in how they are sent to another folder (`-C`, `--dir`, a bare path), so every
+    /// argument that names one counts. Turning off a server that would not have loaded does no harm.
+    pub fn new(arguments: &[OsString]) -> anyhow::Result<Self> {
+        let texts = arguments.iter().filter_map(|argument| argument.to_str());
+        let values = texts.map(|text| text.split_once('=').map_or(text, |(_, value)| value));
+        let starts = values.chain(["."]).filter_map(|path| fs::canonicalize(path).ok());
+        let mut project_folders = IndexSet::new();
+        for start in starts.filter(|path| path.is_dir()) {
+            project_folders.extend(start.ancestors().map(Path::to_owned));
+        }
+        let home = env::home_dir().context("there is no home folder; set HOME")?;
+        Ok(Self { home, project_folders, faults: Vec::new() })
+    }
+
+    /// The folder that `variable` names, or else `default` in the home folder.
+    pub fn folder(&self, variable: &str, default: &str) -> PathBuf {
+        path_from(variable).unwrap_or_else(|| self.home.join(default))
+    }
+
+    /// Each of `names` in each of the project's folders.
+    pub fn in_project(&self, names: &[&str]) -> Vec<PathBuf> {
+        let folders = self.project_folders.iter();
+        folders.flat_map(|folder| names.iter().map(|name| folder.join(name))).collect()
+    }
+
+    /// The documents in those of `paths` that exist.
+    pub fn read(&mut self, paths: impl IntoIterator<Item = PathBuf>) -> Vec<Value> {
+        let mut documents = Vec::new();
+        for path in paths {
+            match read(&path) {
+                Ok(document) => documents.extend(document),
+                Err(error) => self.faults.push(format!(
+                    "{error:#}; the agent may connect to that file's servers directly"
+                )),
+            }
+        }
+        documents
+    }
+
+    pub fn into_faults(self) -> Vec<String> {
+        self.faults
+    }
+}
+
+pub fn path_from(variable: &str) -> Option<PathBuf> {
+    env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// The files in `folder` whose names end in `suffix`.
+pub fn ending_in(folder: &Path, suffix: &str) -> Vec<PathBuf> {
+    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    paths.filter(|path| path.to_string_lossy().ends_with(suffix)).collect()
+}
+
+/// The TOML or JSON document at `path`, if there is one.
+pub fn read(path: &Path) -> anyhow::Result<Option<Value>> {
+    if !path.is_file() {
+        return Ok(None);
+    }
+    let parse = |text: io::Result<String>| -> anyhow::Result<_> {
+        let text = text?;
+        let text = text.trim_start_matches('\u{feff}');
+        if path.extension().is_some_and(|extension| extension == "toml") {
+            // The whole error would quote the line, which may hold a credential.
+            toml::from_str(text).map_err(|error| anyhow::anyhow!("{}", error.message()))
+        } else {
+            Ok(jsonc_parser::parse_to_serde_value(text, &Default::default())?)
+        }
+    };
+    parse(fs::read_to_string(path)).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// The members of the object at `pointer` in each document.
+pub fn members<'a>(
+    documents: &'a [Value],
+    pointer: &'a str,
+) -> impl Iterator<Item = (&'a String, &'a Value)> {
+    documents
+        .iter()
+        .filter_map(|document| document.pointer(pointer)?.as_object())
+        .flat_map(Map::iter)
+}
+
+/// The values at `pointers` in each document, as one text to search.
+pub fn text_at(documents: &[Value], pointers: &[&str]) -> String {
+    let values =
+        pointers.iter().flat_map(|at| documents.iter().filter_map(|each| each.pointer(at)));
+    values.map(Value::to_string).collect()
+}
