@@ -11,7 +11,6 @@ use std::error::Error;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::header::{HeaderValue, PROXY_AUTHORIZATION, USER_AGENT};
 use http::{Request, Response};
 use http_body_util::Full;
@@ -19,6 +18,7 @@ use hyper::body::Incoming;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 
+use crate::rope::Rope;
 use connector::Connector;
 pub use proxy::{is_loopback, is_proxied};
 
@@ -27,7 +27,7 @@ const PRODUCT: &str = concat!("valetkey/", env!("CARGO_PKG_VERSION"));
 /// Covers the name look-up, the proxy's tunnel and the TLS handshake.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-static POOL: LazyLock<Client<Connector, Full<Bytes>>> = LazyLock::new(|| {
+static POOL: LazyLock<Client<Connector, Full<Rope>>> = LazyLock::new(|| {
     Client::builder(TokioExecutor::new())
         .timer(TokioTimer::new())
         .pool_timer(TokioTimer::new())
@@ -37,7 +37,7 @@ static POOL: LazyLock<Client<Connector, Full<Bytes>>> = LazyLock::new(|| {
 });
 
 /// Sends a request on a pooled connection, and returns once the response's head has arrived.
-pub async fn send(mut request: Request<Full<Bytes>>) -> Result<Response<Incoming>, SendError> {
+pub async fn send(mut request: Request<Full<Rope>>) -> Result<Response<Incoming>, SendError> {
     if let Some(login) = proxy::login_for_plain_http(request.uri()) {
         request.headers_mut().insert(PROXY_AUTHORIZATION, login);
     }
