@@ -1,0 +1,214 @@
+"""What is measured. Each scenario prints one Markdown table."""
+
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+from agent import Agent, Sample
+from hops import RULES_PER_SERVER, Hop, Rig
+from process import BenchmarkError, resident_mib
+
+CONNECTIONS = 32
+STREAMS = 2000
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    hop: AbstractContextManager[Hop]
+    # The most that the row may cost, as a multiple of the first row.
+    target: float | None = None
+
+
+@dataclass(frozen=True)
+class Bench:
+    rig: Rig
+    rounds: int
+    seconds: int
+    rows: re.Pattern[str]
+    profiles: Path | None
+
+    def compare(
+        self, title: str, tool: str | None, rows: list[Row], connections: int = CONNECTIONS
+    ) -> None:
+        """Loads the hops in turn, so that a slow moment of the machine falls on all of them."""
+        baseline = rows[0].name
+        rows = [row for row in rows if self.rows.search(row.name)]
+        with ExitStack() as stack:
+            agents = {row.name: Agent(stack.enter_context(row.hop)) for row in rows}
+            units = {name: self._check(name, agent, tool) for name, agent in agents.items()}
+            samples: dict[str, list[Sample]] = {name: [] for name in agents}
+            for _ in range(self.rounds):
+                for name, agent in agents.items():
+                    samples[name].append(agent.load(tool, connections, self.seconds))
+            for name, agent in agents.items():
+                self._profile(f"{title} {name}", agent, tool, connections)
+
+        def cost(name: str, sample: Sample) -> float:
+            return sample.median_latency_us if connections == 1 else sample.cpu_us / units[name]
+
+        costs = {name: [cost(name, sample) for sample in samples[name]] for name in samples}
+        lines = []
+        for row in rows:
+            own = costs[row.name]
+            ratio = median(own) / median(costs[baseline]) if baseline in costs else None
+            digits = 1 if tool else 3
+            lines.append(
+                [
+                    row.name,
+                    f"{median(own):.{digits}f}",
+                    f"{min(own):.{digits}f} to {max(own):.{digits}f}",
+                    f"{median(sample.per_second for sample in samples[row.name]):,.0f}",
+                    f"{ratio:.2f}" if ratio else "",
+                    verdict(ratio, row.target),
+                ]
+            )
+        table(title, ["hop", "µs", "range", "calls a second", "ratio", "target"], lines)
+
+    def _check(self, name: str, agent: Agent, tool: str | None) -> int:
+        """Fails unless the hop passes a result on intact. Returns how many things it holds."""
+        result, _ = agent.ask(tool)
+        if tool is None:
+            return len(result["tools"])
+        with self.rig.direct(agent.hop.era) as server:
+            if result["content"] != Agent(server).ask(tool)[0]["content"]:
+                raise BenchmarkError(f"{name} changed the result of {tool}")
+        return 1
+
+    def _profile(self, name: str, agent: Agent, tool: str | None, connections: int) -> None:
+        if self.profiles is None or "valetkey" not in name:
+            return
+        self.profiles.mkdir(parents=True, exist_ok=True)
+        output = self.profiles / (re.sub(r"\W+", "-", name.lower()) + ".perf")
+        record = ["perf", "record", "-g", f"--pid={agent.hop.pid}", f"--output={output}"]
+        with subprocess.Popen([*record, "--", "sleep", "4"], stdout=sys.stderr):
+            agent.load(tool, connections, 4)
+
+    def small(self) -> None:
+        rows = [
+            Row("nginx", self.rig.nginx("legacy")),
+            Row("valetkey, legacy", self.rig.valetkey("legacy"), 1.5),
+            Row("valetkey, modern", self.rig.valetkey("modern"), 1.5),
+            Row("valetkey, modern, every span", self.rig.valetkey("modern", spans=True), 2),
+            Row("mcp-proxy", self.rig.mcp_proxy()),
+        ]
+        self.compare("CPU a call, 1 KiB", "small", rows)
+
+    def large(self) -> None:
+        rows = [
+            Row("nginx", self.rig.nginx("legacy")),
+            Row("valetkey, legacy", self.rig.valetkey("legacy"), 2.5),
+            Row("valetkey, modern", self.rig.valetkey("modern"), 2.5),
+            Row("mcp-proxy", self.rig.mcp_proxy()),
+        ]
+        self.compare("CPU a call, 100 KiB", "large", rows)
+
+    def latency(self) -> None:
+        rows = [
+            Row("nginx", self.rig.nginx("legacy")),
+            Row("valetkey, legacy", self.rig.valetkey("legacy"), 1.25),
+            Row("valetkey, modern", self.rig.valetkey("modern"), 1.25),
+            Row("mcp-proxy", self.rig.mcp_proxy()),
+        ]
+        self.compare("Median latency on one connection", "small", rows, connections=1)
+
+    def streamed(self) -> None:
+        rows = [
+            Row("nginx", self.rig.nginx("modern")),
+            Row("valetkey", self.rig.valetkey("modern")),
+        ]
+        self.compare("CPU a call, three progress events and 1 KiB", "streamed", rows)
+
+    def tls(self) -> None:
+        rows = [
+            Row("nginx", self.rig.nginx("modern", "tls")),
+            Row("valetkey", self.rig.valetkey("modern", "tls")),
+        ]
+        self.compare("CPU a call, 1 KiB, TLS to the server", "small", rows)
+
+    def local(self) -> None:
+        rows = [
+            Row("valetkey", self.rig.valetkey("legacy", "stdio")),
+            Row("mcp-proxy", self.rig.mcp_proxy("stdio")),
+        ]
+        self.compare("CPU a call, 1 KiB, local server", "small", rows)
+
+    def scale(self) -> None:
+        def crowded(servers: int, target: float | None = None) -> Row:
+            counts = f"{servers * 100:,} tools, {servers * RULES_PER_SERVER:,} rules"
+            hop = self.rig.valetkey("modern", servers=servers)
+            return Row(f"valetkey, {servers} servers, {counts}", hop, target)
+
+        alone = Row("valetkey, 1 server, 10 tools, 1 rule", self.rig.valetkey("modern"))
+        self.compare("CPU a call among many servers", "small", [alone, crowded(50, 1.1)])
+        self.compare("CPU for each tool of a list", None, [crowded(5), crowded(50, 1)], 4)
+
+    def memory(self) -> None:
+        with self.rig.valetkey("modern") as hop, ThreadPoolExecutor() as threads:
+            agent = Agent(hop)
+            agent.ask("small")
+            time.sleep(1)
+            idle = busy = resident_mib(hop.pid)
+            load = threads.submit(agent.load, "small", CONNECTIONS, 2 * self.seconds)
+            while not wait([load], timeout=0.1).done:
+                busy = max(busy, resident_mib(hop.pid))
+            load.result()
+        with self.rig.valetkey("legacy") as hop, ExitStack() as streams:
+            for _ in range(STREAMS):
+                streams.enter_context(Agent(hop).listen())
+            listening = resident_mib(hop.pid)
+        with self.rig.valetkey("modern") as hop, ExitStack() as streams:
+            for _ in range(STREAMS):
+                streams.enter_context(Agent(hop).hold_call())
+            calling = resident_mib(hop.pid)
+        states = [
+            ("idle, after one call", idle, 12),
+            (f"{CONNECTIONS} busy connections", busy, 24),
+            (f"{STREAMS:,} sessions, each with its GET stream", listening, 128),
+            (f"{STREAMS:,} streamed calls, each with a connection to the server", calling, 128),
+        ]
+        lines = [[state, f"{mib:.1f}", verdict(mib, target)] for state, mib, target in states]
+        table("Resident memory", ["valetkey", "MiB", "target"], lines)
+
+    def start(self) -> None:
+        times = []
+        for _ in range(3 * self.rounds):
+            with self.rig.valetkey("modern") as hop:
+                times.append(hop.seconds_to_ready * 1000)
+                Agent(hop).ask("small")
+        spread = f"{min(times):.1f} to {max(times):.1f}"
+        line = ["one server", f"{median(times):.1f}", spread, verdict(median(times), 50)]
+        table("Start to ready", ["valetkey", "ms", "range", "target"], [line])
+
+
+SCENARIOS: dict[str, Callable[[Bench], None]] = {
+    "small": Bench.small,
+    "large": Bench.large,
+    "latency": Bench.latency,
+    "streamed": Bench.streamed,
+    "tls": Bench.tls,
+    "local": Bench.local,
+    "scale": Bench.scale,
+    "memory": Bench.memory,
+    "start": Bench.start,
+}
+
+
+def verdict(value: float | None, target: float | None) -> str:
+    if value is None or target is None:
+        return ""
+    return f"{target:g}: {'met' if value <= target else 'missed'}"
+
+
+def table(title: str, columns: list[str], lines: Iterable[list[str]]) -> None:
+    print(f"### {title}\n")
+    for cells in [columns, ["---"] * len(columns), *lines]:
+        print(f"| {' | '.join(cells)} |")
+    print(flush=True)
