@@ -2,6 +2,7 @@
 
 mod agent;
 mod guard;
+mod output;
 mod servers;
 mod sidecar;
 mod sign_in;

@@ -1,1 +1,183 @@
-//! Files and variables of every dialect, read into one validated `Config`.
+//! Files and variables of every dialect, into one validated [`Config`].
+//!
+//! `search` finds the files, `read` turns each into a `Layer` by way of `native` or `imported`, and
+//! `merge` makes one configuration of the layers. Templates stay unexpanded until a server is used.
+
+mod document;
+mod environment;
+mod error;
+mod fields;
+mod flags;
+mod inventory;
+mod layer;
+mod merge;
+mod native;
+mod oauth;
+mod page;
+mod read;
+mod search;
+mod server;
+mod settings;
+mod source;
+mod suggested;
+mod syntax;
+mod trust;
+mod values;
+mod variables;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use self::environment::Environment;
+pub use self::error::Error;
+use self::error::suggest;
+pub use self::fields::check_name;
+pub use self::flags::Flags;
+pub use self::inventory::{Listing, State};
+pub use self::native::schema;
+pub use self::oauth::{Assertion, GithubApp, Grant, OAuth, Resource};
+use self::read::Reader;
+pub use self::server::{Local, Remote, Server, Transport};
+pub use self::settings::{Settings, StoreLocation};
+pub use self::source::{Program, Scope, Source};
+pub use self::suggested::{SUGGESTED, Suggestion};
+pub use self::values::{Endpoint, Launch};
+use crate::policy::Policy;
+use crate::template::Template;
+
+/// The agents that need no entry in the configuration.
+const KNOWN_AGENTS: [&str; 6] = ["default", "claude", "codex", "opencode", "gemini", "matcha"];
+
+#[derive(Debug, Default)]
+pub struct Config {
+    /// Only those in use.
+    pub servers: BTreeMap<String, Arc<Server>>,
+    pub policy: Arc<Policy>,
+    /// Every agent that a file names.
+    pub agents: BTreeMap<String, Agent>,
+    /// The defined servers by name, then the untrusted ones, then the suggested ones.
+    pub inventory: Vec<Listing>,
+    /// Where `mcp.lock` is, or would be. `None` if the configuration is all in variables.
+    pub lock_file: Option<PathBuf>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Agent {
+    pub key: Option<Template>,
+    pub identity: Option<Identity>,
+}
+
+/// The OIDC tokens that stand in for an agent's key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub issuer: String,
+    pub audience: String,
+    /// The patterns for each claim. At least one claim narrows who gets in.
+    pub claims: BTreeMap<String, Vec<String>>,
+}
+
+pub fn load(settings: &Settings) -> Result<Config, Error> {
+    assemble(Reader { settings, draft: None, warnings: settings.unknown_variables() })
+}
+
+/// Loads as though the file at `path`, which need not exist, held `text`.
+pub fn load_with(settings: &Settings, path: &Path, text: &str) -> Result<Config, Error> {
+    assemble(Reader { settings, draft: Some((path, text)), warnings: Vec::new() })
+}
+
+fn assemble(mut reader: Reader) -> Result<Config, Error> {
+    let settings = reader.settings;
+    let mut config = merge::merge(&reader.layers()?)?;
+    config.warnings.splice(..0, reader.warnings);
+    let places = search::lock_places(settings);
+    config.lock_file = places.iter().find(|path| path.exists()).or(places.first()).cloned();
+
+    for agent in &settings.agents {
+        config.check_agent(agent).map_err(|cause| Error::at("VALETKEY_AGENTS", cause))?;
+    }
+    if settings.agents.is_empty() && config.agents.values().all(|agent| agent.identity.is_none()) {
+        let cause = "no agent could connect; name one, or give one an `identity`";
+        return Err(Error::at("VALETKEY_AGENTS", cause));
+    }
+    Ok(config)
+}
+
+/// Changes whenever [`load`] might give another result. It reads no file.
+pub fn fingerprint(settings: &Settings) -> impl PartialEq + Send + use<> {
+    let mut paths = search::lock_places(settings);
+    if settings.config_given() {
+        paths.extend(search::given(settings).unwrap_or_default());
+    } else {
+        paths.extend(search::places(&settings.environment).into_iter().filter_map(|it| it.path));
+        paths.push(trust::Trust::file(settings));
+    }
+    let stamp = |path: PathBuf| {
+        let file = path.metadata().ok()?;
+        Some((path, file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
+    };
+    (paths.into_iter().map(stamp).collect::<Vec<_>>(), settings.page_document.clone())
+}
+
+impl Config {
+    /// What is known under `name`: a defined server, else an untrusted or a suggested one.
+    pub fn listing(&self, name: &str) -> Result<&Listing, Error> {
+        self.inventory.iter().find(|listing| listing.name == name).ok_or_else(|| {
+            let fix = suggest(name, self.inventory.iter().map(|listing| &*listing.name));
+            Error::new(format!("there is no server `{name}`; {fix}"))
+        })
+    }
+
+    /// The server in use under `name`, or why there is none.
+    pub fn server(&self, name: &str) -> Result<&Arc<Server>, Error> {
+        if let Some(server) = self.servers.get(name) {
+            return Ok(server);
+        }
+        let listing = self.listing(name)?;
+        Err(Error::new(match &listing.state {
+            State::Refused(cause) => format!("{name} is not used: {cause}"),
+            State::Untrusted => {
+                let file = &listing.source.label;
+                format!(
+                    "{name} is in {file}, which is not trusted; read it, then run `valetkey trust`"
+                )
+            }
+            _ => format!("{name} is off; run `valetkey enable {name}`"),
+        }))
+    }
+
+    /// Refuses a name that the configuration does not know, so that a typo cannot shed rules.
+    pub fn check_agent(&self, name: &str) -> Result<(), Error> {
+        check_name(name).map_err(|cause| Error::new(format!("`{name}` {cause}")))?;
+        let known: BTreeSet<_> =
+            self.agents.keys().map(String::as_str).chain(KNOWN_AGENTS).collect();
+        if known.contains(name) {
+            return Ok(());
+        }
+        let fix = suggest(name, known);
+        Err(Error::new(format!(
+            "the agent `{name}` is not in the configuration; add it under `agent`, or else {fix}"
+        )))
+    }
+
+    /// The variables that hold a credential, of an agent or of any server that a file defines.
+    pub fn credential_variables(&self) -> BTreeSet<String> {
+        let defined = self.inventory.iter().filter(|listing| listing.is_defined());
+        let listings = defined.flat_map(|listing| listing.shadows.iter().chain([listing]));
+        let mut names = BTreeSet::new();
+        for listing in listings {
+            names.extend(listing.server.iter().flat_map(|server| server.credential_variables()));
+            if variables::server_setting(&listing.source.label).is_some() {
+                let stem = listing.source.label.trim_end_matches("_URL");
+                names.extend(["_URL", "_HEADERS"].map(|ending| format!("{stem}{ending}")));
+            }
+        }
+        let keys = self.agents.values().filter_map(|agent| agent.key.as_ref());
+        names.extend(keys.flat_map(Template::variables).map(str::to_owned));
+        let twins: Vec<_> = names.iter().map(|name| format!("{name}_FILE")).collect();
+        let own = settings::SECRET_VARIABLES.into_iter().chain(["VALETKEY_CONFIG_JSON"]);
+        names.into_iter().chain(twins).chain(own.map(str::to_owned)).collect()
+    }
+}

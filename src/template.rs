@@ -1,1 +1,173 @@
-//! Values that refer to variables and files.
+//! Text with references to variables and files, such as `Bearer {env:TOKEN}`.
+//!
+//! A template is parsed with its file and expanded when a server needs it. What a reference yields
+//! is never parsed again.
+
+mod credentials;
+mod expand;
+mod file;
+mod parse;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use self::credentials::{credentials_in, label_of_argument, marks_credential};
+pub use self::expand::{Field, Use};
+pub use self::file::{expand_tilde, read_text};
+pub use self::parse::{Malformed, Syntax};
+use crate::secret::Secret;
+
+#[derive(Clone, PartialEq)]
+pub struct Template {
+    parts: Vec<Part>,
+    origin: Origin,
+}
+
+#[derive(Clone, PartialEq)]
+enum Part {
+    Text(String),
+    Loaded(String),
+    Variable { name: String, fallback: Option<Vec<Part>> },
+    File { path: Vec<Part>, folder: PathBuf },
+}
+
+/// Where something was written, such as `mcp.json:7`.
+///
+/// All origins are equal, so that a server whose entry only moved keeps its connections.
+#[derive(Clone, Debug, Default)]
+pub struct Origin(Arc<str>);
+
+/// A value cannot be had at the moment. The text names the value, the cause and the origin.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Unavailable(String);
+
+impl Template {
+    /// `text` as it is, whatever it looks like.
+    pub fn literal(text: impl Into<String>) -> Self {
+        Self { parts: vec![Part::Text(text.into())], origin: Origin::default() }
+    }
+
+    /// A value that came from elsewhere, and so is also a secret if it looks generated.
+    pub fn loaded(value: String) -> Self {
+        Self { parts: vec![Part::Loaded(value)], origin: Origin::default() }
+    }
+
+    /// The value of the variable `name`.
+    pub fn variable(name: impl Into<String>) -> Self {
+        let parts = vec![Part::Variable { name: name.into(), fallback: None }];
+        Self { parts, origin: Origin::default() }
+    }
+
+    /// A relative `{file:PATH}` starts from `folder`.
+    pub fn parse(text: &str, syntax: Syntax, folder: &Path) -> Result<Self, Malformed> {
+        Ok(Self { parts: parse::parts(text, syntax, folder)?, origin: Origin::default() })
+    }
+
+    pub fn after(mut self, prefix: &str) -> Self {
+        self.parts.insert(0, Part::Text(prefix.to_owned()));
+        self
+    }
+
+    pub fn written_at(self, origin: Origin) -> Self {
+        Self { origin, ..self }
+    }
+
+    /// The text, if the template refers to nothing.
+    pub fn as_literal(&self) -> Option<&str> {
+        match self.parts.as_slice() {
+            [] => Some(""),
+            [Part::Text(text)] => Some(text),
+            _ => None,
+        }
+    }
+
+    /// Whether the template has references, and they added nothing to its `expansion`.
+    pub fn is_unfilled(&self, expansion: &str) -> bool {
+        let texts = self.parts.iter().filter(|part| matches!(part, Part::Text(_)));
+        self.as_literal().is_none() && texts.map(Part::to_string).collect::<String>() == expansion
+    }
+
+    /// The names of the variables that the template refers to.
+    pub fn variables(&self) -> Vec<&str> {
+        let mut names = Vec::new();
+        collect_variables(&self.parts, &mut names);
+        names
+    }
+
+    /// Expands a value that is a credential as a whole, such as an agent's key.
+    pub fn expand_secret(&self) -> Result<Secret, Unavailable> {
+        self.expand(&Field::new(Use::Credential, "the key")).map(Secret::new)
+    }
+
+    /// `cause`, with the place where the template was written.
+    pub fn unavailable(&self, cause: impl fmt::Display) -> Unavailable {
+        Unavailable::new(cause, &self.origin)
+    }
+}
+
+impl Unavailable {
+    pub fn new(cause: impl fmt::Display, origin: &Origin) -> Self {
+        match &*origin.0 {
+            "" => Self(cause.to_string()),
+            origin => Self(format!("{cause} ({origin})")),
+        }
+    }
+}
+
+fn collect_variables<'a>(parts: &'a [Part], names: &mut Vec<&'a str>) {
+    for part in parts {
+        match part {
+            Part::Text(_) | Part::Loaded(_) => {}
+            Part::Variable { name, fallback } => {
+                names.push(name);
+                collect_variables(fallback.as_deref().unwrap_or_default(), names);
+            }
+            Part::File { path, .. } => collect_variables(path, names),
+        }
+    }
+}
+
+/// The template with its references unexpanded. Literal text may hold a credential.
+impl fmt::Display for Template {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.parts.iter().try_for_each(|part| part.fmt(f))
+    }
+}
+
+impl fmt::Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Text(text) | Self::Loaded(text) => f.write_str(text),
+            Self::Variable { name, .. } => write!(f, "{{env:{name}}}"),
+            Self::File { path, .. } => {
+                write!(f, "{{file:{}}}", path.iter().map(Self::to_string).collect::<String>())
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Template {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Template({})", self.origin)
+    }
+}
+
+impl Origin {
+    pub fn new(place: impl Into<Arc<str>>) -> Self {
+        Self(place.into())
+    }
+}
+
+impl PartialEq for Origin {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

@@ -1,0 +1,102 @@
+//! Printing as good tools do: results on stdout, messages on stderr, colour only on a terminal and
+//! never with `NO_COLOR`, and no complaint about a closed pipe.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use anstyle::{AnsiColor, Style};
+use unicode_width::UnicodeWidthStr;
+
+use crate::secret::redact_text;
+
+pub const PLAIN: Style = Style::new();
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const WARNING: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+
+/// Prints a result, and a line end.
+pub fn print(text: impl Display) -> io::Result<()> {
+    match writeln!(anstream::stdout(), "{}", redact_text(&text.to_string())) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
+    }
+}
+
+pub fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
+    print(serde_json::to_string_pretty(value)?)
+}
+
+/// Tells the person something that is not the result.
+pub fn say(text: impl Display) {
+    // With stderr gone there is nobody left to tell.
+    let _ = writeln!(anstream::stderr(), "{}", redact_text(&text.to_string()));
+}
+
+pub fn warn(text: impl Display) {
+    say(format_args!("{} {}", paint(WARNING, "warning:"), paint(PLAIN, text)));
+}
+
+/// `text` in `style`, on one line. Text from a file or a server cannot steer the terminal.
+pub fn paint(style: Style, text: impl Display) -> String {
+    format!("{style}{}{style:#}", printable(&text.to_string()))
+}
+
+fn printable(text: &str) -> String {
+    redact_text(text).replace(char::is_control, " ")
+}
+
+/// Columns that line up. Print it with [`print`].
+#[derive(Default)]
+pub struct Table {
+    rows: Vec<Vec<(Style, String)>>,
+}
+
+impl Table {
+    pub fn new<const N: usize>(headings: [&str; N]) -> Self {
+        let mut table = Self::default();
+        table.row(headings.map(|heading| (BOLD, heading)));
+        table
+    }
+
+    pub fn row(&mut self, cells: impl IntoIterator<Item = (Style, impl Display)>) {
+        let cells = cells.into_iter().map(|(style, text)| (style, printable(&text.to_string())));
+        self.rows.push(cells.collect());
+    }
+
+    fn width(&self, column: usize) -> usize {
+        let cells = self.rows.iter().filter_map(|row| row.get(column));
+        cells.map(|(_, text)| text.width()).max().unwrap_or_default()
+    }
+}
+
+impl Display for Table {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let columns = self.rows.iter().map(Vec::len).max().unwrap_or_default();
+        let widths: Vec<_> = (0..columns).map(|column| self.width(column)).collect();
+        for (index, row) in self.rows.iter().enumerate() {
+            let mut gap = if index == 0 { String::new() } else { "\n".to_owned() };
+            for ((style, text), width) in row.iter().zip(&widths) {
+                if !text.is_empty() {
+                    write!(f, "{}{style}{text}{style:#}", std::mem::take(&mut gap))?;
+                }
+                gap.push_str(&" ".repeat(width - text.width() + 2));
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn columns_line_up_by_display_width_and_control_characters_are_dropped() {
+        let mut table = Table::default();
+        table.row([(PLAIN, "日本"), (PLAIN, "a\u{1b}[2Jb"), (PLAIN, "")]);
+        table.row([(PLAIN, "x"), (PLAIN, ""), (PLAIN, "end")]);
+        assert_eq!(table.to_string(), "日本  a [2Jb\nx             end");
+    }
+}

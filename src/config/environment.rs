@@ -1,0 +1,58 @@
+//! The variables and folders that the process started with.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+#[derive(Clone)]
+pub struct Environment {
+    /// Without the blank ones: Compose and CI systems pass an unset variable on as empty.
+    variables: Arc<BTreeMap<String, String>>,
+    pub current_folder: PathBuf,
+}
+
+impl Environment {
+    pub(super) fn new(variables: impl IntoIterator<Item = (String, String)>) -> Self {
+        let set = variables.into_iter().filter(|(_, value)| !value.trim().is_empty());
+        let current_folder = std::env::current_dir().unwrap_or_default();
+        Self { variables: Arc::new(set.collect()), current_folder }
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<&str> {
+        self.variables.get(name).map(String::as_str)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.variables.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    pub(super) fn path(&self, name: &str) -> Option<PathBuf> {
+        self.get(name).map(|path| self.current_folder.join(path))
+    }
+
+    pub(super) fn home(&self) -> Option<PathBuf> {
+        self.path("HOME").or_else(std::env::home_dir)
+    }
+
+    /// `~/.config`, on macOS too, as for most command-line tools.
+    pub(super) fn config_home(&self) -> Option<PathBuf> {
+        self.path("XDG_CONFIG_HOME").or_else(|| Some(self.home()?.join(".config")))
+    }
+
+    pub(super) fn state_folder(&self) -> Option<PathBuf> {
+        let home = self.path("XDG_STATE_HOME").or_else(|| Some(self.home()?.join(".local/state")));
+        Some(home?.join("valetkey"))
+    }
+
+    /// The git root, or the current folder outside a repository.
+    pub(super) fn project_root(&self) -> &Path {
+        let root = self.current_folder.ancestors().find(|folder| folder.join(".git").exists());
+        root.unwrap_or(&self.current_folder)
+    }
+
+    /// From the current folder up to the project's root.
+    pub(super) fn project_folders(&self) -> Vec<&Path> {
+        let root = self.project_root();
+        self.current_folder.ancestors().take_while(|folder| folder.starts_with(root)).collect()
+    }
+}

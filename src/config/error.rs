@@ -1,0 +1,29 @@
+//! A mistake in the configuration.
+
+use std::fmt::Display;
+
+/// The text names the place, the cause and the fix.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+impl Error {
+    pub(super) fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+
+    /// `place` is a file with or without a line, or a variable.
+    pub(super) fn at(place: impl Display, message: impl Display) -> Self {
+        Self(format!("{place}: {message}"))
+    }
+}
+
+/// The fix for a name that is not among `known`: the nearest one, or else all of them.
+pub(super) fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let known: Vec<_> = known.into_iter().collect();
+    let likeness = |other: &str| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
+    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(nearest) if likeness(nearest) >= 0.8 => format!("did you mean `{nearest}`?"),
+        _ => format!("use one of {}", known.join(", ")),
+    }
+}

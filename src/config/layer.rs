@@ -1,0 +1,85 @@
+//! What one file or variable says, in the same form for every dialect.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Agent;
+use super::server::Server;
+use super::source::{Program, Source};
+use crate::policy::{Restriction, Rule, Rules};
+use crate::template::Origin;
+
+pub(super) struct Layer {
+    pub source: Source,
+    /// A layer that is not trusted is only listed.
+    pub trusted: bool,
+    pub entries: Vec<Entry>,
+    /// Rules in valetkey's own form. Those of single servers are in `entries`.
+    pub rules: Rules,
+    /// Another program's limits.
+    pub restrictions: Vec<Restriction>,
+    pub agents: BTreeMap<String, Agent>,
+    pub compat: BTreeMap<Program, bool>,
+}
+
+pub(super) struct Entry {
+    pub name: String,
+    pub origin: Origin,
+    pub definition: Definition,
+    pub enabled: Option<bool>,
+    pub required: Option<bool>,
+    pub timeout: Option<Duration>,
+    pub agents: Option<Vec<String>>,
+    pub tools: Vec<Rule>,
+    /// Another program's limits on this server.
+    pub restrictions: Vec<Restriction>,
+}
+
+pub(super) enum Definition {
+    Server(Box<Server>),
+    /// The entry cannot be honoured, for this reason.
+    Refused(String),
+    /// The entry only adjusts a server that is defined elsewhere.
+    Elsewhere,
+}
+
+impl Layer {
+    pub fn new(source: Source) -> Self {
+        Self {
+            source,
+            trusted: true,
+            entries: Vec::new(),
+            rules: Rules::default(),
+            restrictions: Vec::new(),
+            agents: BTreeMap::new(),
+            compat: BTreeMap::new(),
+        }
+    }
+}
+
+impl Entry {
+    pub fn new(name: &str, origin: Origin) -> Self {
+        Self {
+            name: name.to_owned(),
+            origin,
+            definition: Definition::Elsewhere,
+            enabled: None,
+            required: None,
+            timeout: None,
+            agents: None,
+            tools: Vec::new(),
+            restrictions: Vec::new(),
+        }
+    }
+
+    pub fn defines(&self) -> bool {
+        !matches!(self.definition, Definition::Elsewhere)
+    }
+
+    pub fn server(&self) -> Option<&Server> {
+        match &self.definition {
+            Definition::Server(server) => Some(server),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! valetkey's own `mcp.json`.
+
+mod agent;
+mod forms;
+mod oauth;
+mod shape;
+
+use std::time::Duration;
+
+use self::forms::{Either, Object};
+use self::shape::{Kind, Switch};
+use super::document::{Document, Node};
+use super::error::{Error, suggest};
+use super::fields::{self, check_name};
+use super::layer::{Definition, Entry, Layer};
+use super::server::{Local, Remote, Server, Transport};
+use super::source::{Program, Source};
+use crate::policy::{Effect, LimitRules, Options, Rule, Separator};
+use crate::template::Syntax;
+
+const REMOTE_KEYS: [&str; 3] = ["url", "headers", "oauth"];
+const LOCAL_KEYS: [&str; 4] = ["command", "environment", "cwd", "roots"];
+
+/// The JSON Schema of `mcp.json`, for editors.
+pub fn schema() -> serde_json::Value {
+    let generator = schemars::generate::SchemaSettings::draft07().into_generator();
+    let mut schema = generator.into_root_schema_for::<shape::File>();
+    schema.insert("allowComments".to_owned(), true.into());
+    schema.insert("allowTrailingCommas".to_owned(), true.into());
+    schema.to_value()
+}
+
+pub(super) fn read(document: &Document, source: Source) -> Result<Layer, Error> {
+    if let Some(error) = &document.repeated_key {
+        return Err(error.clone());
+    }
+    let root = document.root();
+    let file: shape::File = root.parse()?;
+    let mut layer = Layer::new(source);
+    for (name, Object(server)) in file.mcp {
+        layer.entries.push(entry(&name, server, &root.at("mcp").at(&name))?);
+    }
+    for (name, Object(shape)) in file.agent {
+        let node = root.at("agent").at(&name);
+        check_name(&name).map_err(|cause| node.error(cause))?;
+        layer.agents.insert(name.clone(), agent::credentials(&shape, &node)?);
+        layer.rules.agents.insert(name, agent::rules(shape, &node)?);
+    }
+    for (name, on) in file.compat {
+        let names = Program::IMPORTED.map(|program| program.to_string());
+        let Some(index) = names.iter().position(|known| *known == name) else {
+            let fix = suggest(&name, names.iter().map(String::as_str));
+            return Err(root
+                .at("compat")
+                .at(&name)
+                .error(format!("is not a known program; {fix}")));
+        };
+        layer.compat.insert(Program::IMPORTED[index], on);
+    }
+    layer.rules.tools = rules(&file.tools, &root.at("tools"))?;
+    layer.rules.disabled_mcps = file.disabled_mcps;
+    layer.rules.options = options(&root)?;
+    Ok(layer)
+}
+
+fn entry(name: &str, shape: shape::Server, node: &Node) -> Result<Entry, Error> {
+    check_name(name).map_err(|cause| node.error(cause))?;
+    let mut entry = Entry::new(name, node.origin());
+    if let Some(transport) = transport(&shape, node)? {
+        let mut server = Server::new(name, transport);
+        server.roots = shape.roots.unwrap_or_default();
+        server.secrets = fields::templates(&node.at("secrets"), Syntax::default())?;
+        server.public = shape.public.unwrap_or_default();
+        entry.definition = Definition::Server(server.into());
+    }
+    entry.enabled = shape.enabled;
+    entry.required = shape.required;
+    entry.timeout = shape.timeout.map(|timeout| Duration::from_millis(timeout.get()));
+    entry.agents = shape.agents;
+    entry.tools = rules(&shape.tools, &node.at("tools"))?;
+    Ok(entry)
+}
+
+fn transport(shape: &shape::Server, node: &Node) -> Result<Option<Transport>, Error> {
+    let first_of = |keys: &[&str]| keys.iter().map(|key| node.at(key)).find(Node::exists);
+    let is_local = match shape.kind {
+        Some(kind) => matches!(kind, Kind::Local | Kind::Stdio),
+        None if shape.url.is_some() || shape.command.is_some() => shape.url.is_none(),
+        None => {
+            let defining = [&REMOTE_KEYS[..], &LOCAL_KEYS, &["secrets", "public"]].concat();
+            if first_of(&defining).is_some() || node.entries()?.is_empty() {
+                return Err(node.error("has neither `url` nor `command`; add one of them"));
+            }
+            return Ok(None);
+        }
+    };
+    let (kind, stray) =
+        if is_local { ("local", &REMOTE_KEYS[..]) } else { ("remote", &LOCAL_KEYS[..]) };
+    if let Some(stray) = first_of(stray) {
+        return Err(stray.error(format!("does not belong in a {kind} server's entry; remove it")));
+    }
+
+    let syntax = Syntax::default();
+    if is_local {
+        let (program, arguments) = fields::command_line(&node.at("command"), syntax)?;
+        let mut local = Local::new(program, arguments, &node.document.folder);
+        local.environment = fields::environment(&node.at("environment"), syntax)?;
+        local.cwd = fields::optional(&node.at("cwd"), syntax)?;
+        return Ok(Some(Transport::Local(local)));
+    }
+    let oauth = match &shape.oauth {
+        Some(Either::Short(false)) => None,
+        Some(Either::Object(shape)) => Some(oauth::read(shape, &node.at("oauth"))?),
+        Some(Either::Short(true)) | None => Some(Default::default()),
+    };
+    let url = fields::url(&node.at("url"), syntax)?;
+    let remote = Remote::new(url, fields::headers(&node.at("headers"), syntax)?, oauth);
+    Ok(Some(Transport::Remote(Remote { sse: shape.kind == Some(Kind::Sse), ..remote })))
+}
+
+fn rules(tools: &shape::Tools, node: &Node) -> Result<Vec<Rule>, Error> {
+    let rule = |(pattern, value): (&String, _)| {
+        let node = node.at(pattern);
+        fields::check_pattern(pattern).map_err(|cause| node.error(cause))?;
+        let rule = Rule::new(pattern, effect(value, &node)?);
+        Ok(Rule { origin: Some(node.origin().to_string()), ..rule })
+    };
+    tools.iter().map(rule).collect()
+}
+
+fn effect(value: &Either<Switch, shape::Limits>, node: &Node) -> Result<Effect, Error> {
+    let limits = match value {
+        Either::Short(Switch::On(on)) => return Ok((*on).into()),
+        Either::Short(Switch::Ask(shape::Ask::Ask)) => return Ok(Effect::Ask),
+        Either::Object(limits) => limits,
+    };
+    let arguments = limits.arguments.iter().map(|(name, patterns)| {
+        let patterns = patterns.texts();
+        if patterns.iter().all(|pattern| pattern.starts_with('!')) {
+            let cause = "allows no value; to allow all but some, write [\"*\", \"!main\"]";
+            return Err(node.at("arguments").at(name).error(cause));
+        }
+        Ok((name.clone(), patterns))
+    });
+    let per = limits.per.as_deref().map(|per| match humantime::parse_duration(per.trim()) {
+        _ if limits.max_calls.is_none() => Err("counts nothing; add `max_calls` beside it"),
+        Ok(time) if !time.is_zero() => Ok(time),
+        _ => Err("is not a length of time; write one like \"30s\", \"10m\", \"1h\" or \"7d\""),
+    });
+    Ok(Effect::Limited(LimitRules {
+        arguments: arguments.collect::<Result<_, _>>()?,
+        max_calls: limits.max_calls,
+        per: per.transpose().map_err(|cause| node.at("per").error(cause))?,
+        ask: limits.ask,
+    }))
+}
+
+/// The switches that the file and each agent have.
+fn options(node: &Node) -> Result<Options, Error> {
+    let separator: Option<_> = node.at("separator").parse()?;
+    Ok(Options {
+        read_only: node.at("read_only").parse()?,
+        resources: node.at("resources").parse()?,
+        search: node.at("search").parse()?,
+        separator: separator.map(|separator| match separator {
+            shape::Separator::Single => Separator::Single,
+            shape::Separator::Double => Separator::Double,
+        }),
+    })
+}

@@ -1,0 +1,222 @@
+//! The shape of `mcp.json`. The JSON Schema is made from these types, doc comments included.
+
+#![expect(
+    dead_code,
+    reason = "templates are checked here, and read with their lines from the document"
+)]
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU64;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::forms::{Either, Object, OneOrMany, Scalar};
+
+/// The servers that valetkey holds, and the rules for the agents that use them.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(title = "valetkey's mcp.json")]
+pub struct File {
+    /// The schema that an editor checks this file against.
+    #[serde(rename = "$schema")]
+    pub _schema: Option<String>,
+    /// The servers, by name.
+    pub mcp: BTreeMap<String, Object<Server>>,
+    /// Rules for every agent, by pattern: `sentry_*`.
+    pub tools: Tools,
+    /// Each agent's own rules, by its name.
+    pub agent: BTreeMap<String, Object<Agent>>,
+    /// Servers that are off for every agent.
+    pub disabled_mcps: Vec<String>,
+    /// Leaves only the tools marked `readOnlyHint`.
+    pub read_only: Option<bool>,
+    /// `false` hides resources, which no argument limit reaches.
+    pub resources: Option<bool>,
+    /// Replaces the merged list with `search_tool` and `use_tool`.
+    pub search: Option<bool>,
+    /// What joins a server's name to a tool's.
+    pub separator: Option<Separator>,
+    /// `false` stops the search for that program's files.
+    pub compat: BTreeMap<String, bool>,
+}
+
+/// An entry without `url` or `command` adjusts a server that another file defines.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Server {
+    /// Needed only for `sse`.
+    #[serde(rename = "type")]
+    pub kind: Option<Kind>,
+    /// A remote server's address.
+    pub url: Option<String>,
+    /// Headers to send to a remote server.
+    pub headers: Option<BTreeMap<String, Scalar>>,
+    /// How to get a remote server's tokens, or `false` for no OAuth.
+    pub oauth: Option<Either<bool, OAuth>>,
+    /// A local server's program and its arguments.
+    pub command: Option<Vec<Scalar>>,
+    /// A local server's variables.
+    pub environment: Option<BTreeMap<String, Scalar>>,
+    /// A local server's working folder.
+    pub cwd: Option<String>,
+    /// Tells a local server of the agent's roots.
+    pub roots: Option<bool>,
+    /// `false` turns the server off.
+    pub enabled: Option<bool>,
+    /// Keeps `/readyz` at 503 until the server has answered.
+    pub required: Option<bool>,
+    /// The longest silence, in milliseconds. The default is 300000.
+    pub timeout: Option<NonZeroU64>,
+    /// The only agents that may use the server. `*` means all, and `!name` takes one away.
+    pub agents: Option<Vec<String>>,
+    /// Rules whose patterns leave out the server's name: `delete_*`.
+    pub tools: Tools,
+    /// Further values to redact.
+    pub secrets: Option<Vec<String>>,
+    /// Variables whose values are not redacted.
+    pub public: Option<Vec<String>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Remote,
+    Http,
+    Sse,
+    Local,
+    Stdio,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct OAuth {
+    /// The default is `authorization_code`, a sign-in with `valetkey auth`.
+    pub grant: Option<Grant>,
+    /// A client that was registered beforehand.
+    pub client_id: Option<Scalar>,
+    /// That client's secret.
+    pub client_secret: Option<String>,
+    /// The address of a client ID metadata document.
+    pub client_metadata_url: Option<String>,
+    /// Scopes, with spaces between them.
+    pub scope: Option<String>,
+    /// The loopback port that a sign-in returns to.
+    pub callback_port: Option<u16>,
+    /// The whole address that a sign-in returns to.
+    pub redirect_uri: Option<String>,
+    /// The authorization server to accept.
+    pub issuer: Option<String>,
+    /// The `resource` parameter, or `false` to send none.
+    pub resource: Option<Scalar>,
+    /// Lets a public server name private addresses.
+    pub allow_private: bool,
+    /// A PEM key that signs assertions.
+    pub private_key: Option<String>,
+    /// A ready JWT, such as `{file:/var/run/token}`, or the source of one.
+    pub assertion: Option<Either<String, AssertionSource>>,
+    /// For `github_app`: the app's ID.
+    pub app_id: Option<Scalar>,
+    /// For `github_app`: the installation's ID.
+    pub installation_id: Option<Scalar>,
+    /// For `github_app`: the API of a GitHub Enterprise Server.
+    pub api_url: Option<String>,
+    /// For `github_app`: the only repositories that the token reaches.
+    pub repositories: Option<Vec<String>>,
+    /// For `github_app`: the only permissions that the token has.
+    pub permissions: Option<BTreeMap<String, String>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Grant {
+    AuthorizationCode,
+    ClientCredentials,
+    JwtBearer,
+    GithubApp,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AssertionSource {
+    /// Who issues the token.
+    pub source: Issuer,
+    /// The audience to ask for.
+    pub audience: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Issuer {
+    GithubActions,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Agent {
+    /// Rules that come before the global ones.
+    pub tools: Tools,
+    /// The servers that the agent may use. `*` means all, and `!name` takes one away.
+    pub mcps: Option<Vec<String>>,
+    /// Leaves only the tools marked `readOnlyHint`.
+    pub read_only: Option<bool>,
+    /// `false` hides resources, which no argument limit reaches.
+    pub resources: Option<bool>,
+    /// Replaces the merged list with `search_tool` and `use_tool`.
+    pub search: Option<bool>,
+    /// What joins a server's name to a tool's.
+    pub separator: Option<Separator>,
+    /// The agent's key, where no key folder can be shared.
+    pub key: Option<String>,
+    /// The OIDC tokens that stand in for a key.
+    pub identity: Option<Object<Identity>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Identity {
+    /// The token's `iss`.
+    pub issuer: String,
+    /// The token's `aud`.
+    pub audience: String,
+    /// The patterns that each of these claims must match.
+    pub claims: BTreeMap<String, OneOrMany>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+pub enum Separator {
+    #[serde(rename = "_")]
+    Single,
+    #[serde(rename = "__")]
+    Double,
+}
+
+pub type Tools = BTreeMap<String, Either<Switch, Limits>>;
+
+/// `true`, `false`, or `"ask"` to have the person confirm each call.
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "must be true, false, \"ask\" or an object of limits")]
+pub enum Switch {
+    On(bool),
+    Ask(Ask),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Ask {
+    Ask,
+}
+
+/// Turns a tool on within limits.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// The patterns that each of these arguments must match.
+    pub arguments: BTreeMap<String, OneOrMany>,
+    /// The most calls for each key.
+    pub max_calls: Option<u64>,
+    /// The time that `max_calls` counts over, such as `1h`. The default is the key's life.
+    pub per: Option<String>,
+    /// Also has the person confirm each call.
+    pub ask: bool,
+}

@@ -1,0 +1,30 @@
+//! The Connectors page's own document. It holds what was typed into a browser, so it can add remote
+//! servers and narrow the others, and can neither start a command nor read a variable or file.
+
+use std::path::Path;
+
+use super::document::Document;
+use super::error::Error;
+use super::layer::{Definition, Layer};
+use super::native;
+use super::source::{Scope, Source};
+
+const LABEL: &str = "the Connectors page";
+
+pub(super) fn read(text: &str) -> Result<Layer, Error> {
+    let mut document = Document::parse(LABEL, text, Path::new("/"))?;
+    document.is_literal = true;
+    let mut layer = native::read(&document, Source::text(LABEL, Scope::Page))?;
+    for entry in &mut layer.entries {
+        let Definition::Server(server) = &mut entry.definition else { continue };
+        let refuse =
+            |cause| Error::at(LABEL, format!("{} {cause}; add it to mcp.json", entry.name));
+        let remote = server.remote().ok_or_else(|| refuse("is a command"))?;
+        if remote.oauth.as_ref().is_some_and(|oauth| oauth.assertion.is_some()) {
+            return Err(refuse("signs in with an assertion"));
+        }
+        server.secrets = remote.headers.iter().map(|(_, value)| value.clone()).collect();
+        server.public.clear();
+    }
+    Ok(layer)
+}

@@ -1,0 +1,242 @@
+//! How this process is to run: the flags and variables, checked and with their defaults.
+
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+
+use clap::{Args, Command};
+
+use super::environment::Environment;
+use super::error::{Error, suggest};
+use super::flags::{Flags, PREFIX};
+use super::source::Program;
+use super::variables;
+use crate::secret::Secret;
+use crate::template::read_text;
+
+const SHORTEST_KEY: usize = 24;
+const MIB: usize = 1 << 20;
+
+/// The settings that hold a secret, and so have no flag.
+pub(super) const SECRET_VARIABLES: [&str; 4] =
+    ["VALETKEY_KEY", "VALETKEY_KEY_FILE", "VALETKEY_ADMIN_KEY", "VALETKEY_ADMIN_KEY_FILE"];
+
+#[derive(Clone)]
+pub struct Settings {
+    pub config: Vec<PathBuf>,
+    pub config_json: Option<String>,
+    /// The Connectors page's own document, which comes from the store and never from a variable.
+    pub page_document: Option<String>,
+    pub reload: bool,
+    pub tools: Option<String>,
+    pub agents: Vec<String>,
+    pub key: Option<Secret>,
+    pub key_dir: PathBuf,
+    pub key_dir_given: bool,
+    pub listen: SocketAddr,
+    /// Without a trailing `/` or `/mcp`.
+    pub url: Option<String>,
+    pub admin_listen: SocketAddr,
+    pub admin_key: Option<Secret>,
+    pub state_dir: PathBuf,
+    pub store: StoreLocation,
+    pub store_seed: Option<PathBuf>,
+    pub store_key_file: Option<PathBuf>,
+    pub allowed_origins: Vec<String>,
+    pub max_request_bytes: usize,
+    pub max_reply_bytes: usize,
+    pub max_calls_in_flight: usize,
+    pub max_buffered_bytes: usize,
+    pub audit_payloads: bool,
+    pub environment: Environment,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum StoreLocation {
+    Folder(PathBuf),
+    Kubernetes { namespace: String, secret: String },
+}
+
+impl Settings {
+    /// The process's variables, with `flags` on top.
+    pub fn load(flags: Flags) -> Result<Self, Error> {
+        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+            Some((name.into_string().ok()?, value.to_string_lossy().into_owned()))
+        };
+        Self::from_variables(std::env::vars_os().filter_map(text), flags)
+    }
+
+    pub fn from_variables(
+        variables: impl IntoIterator<Item = (String, String)>,
+        flags: Flags,
+    ) -> Result<Self, Error> {
+        let environment = Environment::new(variables);
+        let set = Flags::from_environment(&environment)?;
+        let state_dir = flags.state_dir.or(set.state_dir).or_else(|| environment.state_folder());
+        let state_dir = state_dir.ok_or_else(|| {
+            Error::new("there is no home folder; set VALETKEY_STATE_DIR to a writable folder")
+        })?;
+        let key_dir = flags.key_dir.or(set.key_dir);
+        let default_key_dir = match environment.get("XDG_RUNTIME_DIR") {
+            Some(runtime) => Path::new(runtime).join("valetkey"),
+            None => state_dir.join("keys"),
+        };
+        let store = flags.store.or(set.store).map(|store| StoreLocation::parse(&store));
+        let agents = match list(flags.agents.or(set.agents)) {
+            agents if agents.is_empty() => vec!["default".to_owned()],
+            agents if agents == ["none"] => Vec::new(),
+            agents => agents,
+        };
+
+        let settings = Self {
+            config: list(flags.config.or(set.config)).into_iter().map(PathBuf::from).collect(),
+            config_json: flags.config_json.or(set.config_json),
+            page_document: None,
+            reload: flags.reload.or(set.reload).unwrap_or(true),
+            tools: flags.tools.or(set.tools),
+            agents,
+            key: secret(&environment, "VALETKEY_KEY")?,
+            key_dir_given: key_dir.is_some(),
+            key_dir: key_dir.unwrap_or(default_key_dir),
+            listen: address("LISTEN", flags.listen.or(set.listen), 8253)?,
+            url: flags.url.or(set.url).map(|url| base_url(&url)).transpose()?,
+            admin_listen: address("ADMIN_LISTEN", flags.admin_listen.or(set.admin_listen), 8254)?,
+            admin_key: secret(&environment, "VALETKEY_ADMIN_KEY")?,
+            store: store.unwrap_or_else(|| Ok(StoreLocation::Folder(state_dir.join("store"))))?,
+            store_seed: flags.store_seed.or(set.store_seed),
+            store_key_file: flags.store_key_file.or(set.store_key_file),
+            allowed_origins: list(flags.allowed_origins.or(set.allowed_origins)),
+            max_request_bytes: flags
+                .max_request_bytes
+                .or(set.max_request_bytes)
+                .unwrap_or(16 * MIB),
+            max_reply_bytes: flags.max_reply_bytes.or(set.max_reply_bytes).unwrap_or(64 * MIB),
+            max_calls_in_flight: flags
+                .max_calls_in_flight
+                .or(set.max_calls_in_flight)
+                .unwrap_or(4096),
+            max_buffered_bytes: flags
+                .max_buffered_bytes
+                .or(set.max_buffered_bytes)
+                .unwrap_or(128 * MIB),
+            audit_payloads: flags.audit_payloads.or(set.audit_payloads).unwrap_or(false),
+            state_dir,
+            environment,
+        };
+        settings.check().map(|()| settings)
+    }
+
+    /// Whether valetkey was told what its configuration is, and so looks for no files.
+    pub fn config_given(&self) -> bool {
+        !self.config.is_empty()
+            || self.config_json.is_some()
+            || self.environment.iter().any(|(name, _)| variables::server_setting(name).is_some())
+    }
+
+    /// The name of every variable that is a setting, but for those that define a server.
+    pub fn variable_names() -> Vec<String> {
+        let flags = Flags::augment_args(Command::new("serve"));
+        let flags = flags.get_arguments().map(|flag| flag.get_id().as_str().to_uppercase());
+        let names = flags.map(|name| format!("{PREFIX}{name}"));
+        let switches = Program::IMPORTED.into_iter().map(Program::switch);
+        names.chain(SECRET_VARIABLES.map(str::to_owned)).chain(switches).collect()
+    }
+
+    /// Unknown names are no error: Kubernetes sets `VALETKEY_PORT` for a Service of that name.
+    pub(super) fn unknown_variables(&self) -> Vec<String> {
+        let known = Self::variable_names();
+        let names = self.environment.iter().map(|(name, _)| name).filter(|name| {
+            !known.iter().any(|it| it == name) && variables::server_setting(name).is_none()
+        });
+        let warn = |name: &str| {
+            let known = known.iter().map(|it| &it[PREFIX.len()..]);
+            let fix = Some(suggest(name.strip_prefix(PREFIX)?, known));
+            let fix = fix.filter(|fix| fix.ends_with('?')).map(|fix| format!("; {fix}"));
+            let fix = fix.unwrap_or_default().replacen('`', &format!("`{PREFIX}"), 1);
+            Some(format!("{name} is not a setting and is ignored{fix}"))
+        };
+        names.filter_map(warn).collect()
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        let limits = [
+            ("MAX_REQUEST_BYTES", self.max_request_bytes),
+            ("MAX_REPLY_BYTES", self.max_reply_bytes),
+            ("MAX_CALLS_IN_FLIGHT", self.max_calls_in_flight),
+            ("MAX_BUFFERED_BYTES", self.max_buffered_bytes),
+        ];
+        if let Some((name, _)) = limits.iter().find(|(_, limit)| *limit == 0) {
+            return Err(mistake(name, "0 would refuse every call; raise it, or leave it unset"));
+        }
+        let Some(key) = &self.key else { return Ok(()) };
+        let cause = if key.expose().chars().count() < SHORTEST_KEY {
+            "a key needs 24 characters at least; make one with `openssl rand -hex 24`"
+        } else if self.agents.len() != 1 {
+            "it fits exactly one agent in VALETKEY_AGENTS; give several their own as `agent.NAME.key`"
+        } else if self.admin_key.as_ref() == Some(key) {
+            "it equals VALETKEY_ADMIN_KEY, so the agent could change its rules; use two keys"
+        } else {
+            return Ok(());
+        };
+        Err(mistake("KEY", cause))
+    }
+}
+
+impl StoreLocation {
+    fn parse(text: &str) -> Result<Self, Error> {
+        let Some((scheme, rest)) = text.split_once("://") else {
+            return Ok(Self::Folder(text.into()));
+        };
+        match (scheme, &rest.split('/').collect::<Vec<_>>()[..]) {
+            ("kubernetes", &[namespace, secret]) if !namespace.is_empty() && !secret.is_empty() => {
+                Ok(Self::Kubernetes { namespace: namespace.to_owned(), secret: secret.to_owned() })
+            }
+            _ => Err(mistake("STORE", "give a folder, or kubernetes://NAMESPACE/SECRET")),
+        }
+    }
+}
+
+fn mistake(setting: &str, cause: impl std::fmt::Display) -> Error {
+    Error::at(format_args!("{PREFIX}{setting}"), cause)
+}
+
+/// The entries of a list as people type it: with spaces, empty places, repeats or several lines.
+fn list(entries: Option<Vec<String>>) -> Vec<String> {
+    let lines = entries.iter().flatten().flat_map(|entry| entry.lines()).map(str::trim);
+    let distinct: indexmap::IndexSet<_> = lines.filter(|entry| !entry.is_empty()).rev().collect();
+    distinct.into_iter().rev().map(str::to_owned).collect()
+}
+
+fn secret(environment: &Environment, name: &str) -> Result<Option<Secret>, Error> {
+    let twin = format!("{name}_FILE");
+    let text = match (environment.get(name), environment.get(&twin)) {
+        (Some(value), _) => Ok(value.to_owned()),
+        (None, Some(path)) => match read_text(Path::new(path)) {
+            Ok(text) if text.trim().is_empty() => Err(format!("{path} is empty")),
+            text => text.map_err(|cause| format!("{path} {cause}")),
+        },
+        (None, None) => return Ok(None),
+    };
+    text.map(|text| Some(Secret::new(text.trim()))).map_err(|cause| Error::at(twin, cause))
+}
+
+fn address(setting: &str, text: Option<String>, port: u16) -> Result<SocketAddr, Error> {
+    let Some(text) = text else { return Ok((Ipv4Addr::LOCALHOST, port).into()) };
+    let found = text.to_socket_addrs().into_iter().flatten().min_by_key(SocketAddr::is_ipv6);
+    found.ok_or_else(|| {
+        mistake(
+            setting,
+            format!("`{text}` is not a host and a port; write one like 127.0.0.1:{port}"),
+        )
+    })
+}
+
+fn base_url(text: &str) -> Result<String, Error> {
+    if !url::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
+        return Err(mistake(
+            "URL",
+            "this is not an HTTP address; write one like http://valetkey:8253",
+        ));
+    }
+    let base = text.trim_end_matches('/');
+    Ok(base.strip_suffix("/mcp").filter(|base| !base.ends_with('/')).unwrap_or(base).to_owned())
+}

@@ -1,0 +1,200 @@
+//! A server's values at this moment: its templates expanded, and the secrets in them registered.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::header::{HeaderMap, HeaderName, HeaderValue};
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use super::oauth::{Assertion, OAuth};
+use super::server::{Local, Remote, Server, Transport};
+use crate::template::{
+    Field, Template, Unavailable, Use, expand_tilde, marks_credential, read_text,
+};
+
+pub struct Endpoint {
+    pub url: Url,
+    pub headers: HeaderMap,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Launch {
+    pub program: String,
+    pub arguments: Vec<String>,
+    /// Only what the entry names.
+    pub environment: Vec<(String, String)>,
+    pub cwd: Option<PathBuf>,
+}
+
+impl Server {
+    /// Expands an OAuth field. `key` is its key in `mcp.json`.
+    pub fn expand(&self, key: &str, template: &Template) -> Result<String, Unavailable> {
+        template.expand(&self.oauth_field(key))
+    }
+
+    pub fn endpoint(&self) -> Result<Endpoint, Unavailable> {
+        let remote = self.remote().ok_or_else(|| self.wrong_kind("a command, not a URL"))?;
+        self.register_secrets()?;
+        let text = remote.url.expand(&self.url())?;
+        let mut url =
+            parse_url(&text).map_err(|it| remote.url.unavailable(format!("the URL {it}")))?;
+        let basic =
+            take_user(&mut url).map(|value| ("Authorization".to_owned(), Template::literal(value)));
+
+        let mut headers = HeaderMap::new();
+        for (name, template) in basic.iter().chain(&remote.headers) {
+            let field = self.header(name);
+            let text = template.expand(&field)?;
+            // `Bearer ${TOKEN:-}` asks for a header only where there is a token.
+            if text.trim().is_empty() || (template.is_unfilled(&text) && marks_credential(name)) {
+                continue;
+            }
+            let (Ok(name), Ok(mut value)) =
+                (HeaderName::try_from(name), HeaderValue::from_str(text.trim()))
+            else {
+                let cause = "holds a line break or a control character; make its value one line";
+                return Err(template.unavailable(format_args!("{} {cause}", field.description)));
+            };
+            value.set_sensitive(marks_credential(name.as_str()));
+            headers.insert(name, value);
+        }
+        Ok(Endpoint { url, headers })
+    }
+
+    pub fn launch(&self) -> Result<Launch, Unavailable> {
+        let Transport::Local(local) = &self.transport else {
+            return Err(self.wrong_kind("a URL, not a command"));
+        };
+        self.register_secrets()?;
+        let words = local.words().map(|(label, word)| word.expand(&self.word(label)));
+        let mut words = words.map(|word| word.map(expand_tilde));
+        let program = words.next().transpose()?.unwrap_or_default();
+        let arguments = words.collect::<Result<_, _>>()?;
+
+        let mut environment = indexmap::IndexMap::new();
+        for name in &local.inherited {
+            let value = Template::variable(name).expand(&self.variable(name));
+            environment.extend(value.map(|value| (name.clone(), value)));
+        }
+        for (name, template) in local.read_env_file()?.iter().chain(&local.environment) {
+            environment.insert(name.clone(), template.expand(&self.variable(name))?);
+        }
+        let cwd = local.cwd.as_ref().map(|cwd| local.path("cwd", cwd)).transpose()?;
+        Ok(Launch { program, arguments, environment: environment.into_iter().collect(), cwd })
+    }
+
+    /// The variables that the definition refers to.
+    pub fn variables(&self) -> Vec<String> {
+        let fields = self.fields();
+        let names: BTreeSet<_> = fields.iter().flat_map(|(_, it)| it.variables()).collect();
+        names.into_iter().map(str::to_owned).collect()
+    }
+
+    pub(super) fn credential_variables(&self) -> Vec<String> {
+        let fields = self.fields().into_iter();
+        let mut names: Vec<_> =
+            fields.flat_map(|(field, it)| it.credential_variables(&field)).collect();
+        if let Transport::Local(local) = &self.transport {
+            for name in &local.inherited {
+                names.extend(Template::variable(name).credential_variables(&self.variable(name)));
+            }
+        }
+        if let Some(OAuth { assertion: Some(Assertion::GithubActions { .. }), .. }) = self.oauth() {
+            names.push("ACTIONS_ID_TOKEN_REQUEST_TOKEN".to_owned());
+        }
+        names
+    }
+
+    fn register_secrets(&self) -> Result<(), Unavailable> {
+        self.secrets.iter().try_for_each(|secret| secret.expand(&self.secret()).map(drop))
+    }
+
+    fn wrong_kind(&self, kind: &str) -> Unavailable {
+        Unavailable::new(format_args!("it is {kind}"), &self.origin)
+    }
+
+    /// Every template that can bring in a credential.
+    fn fields(&self) -> Vec<(Field<'_>, &Template)> {
+        let mut fields: Vec<_> = self.secrets.iter().map(|it| (self.secret(), it)).collect();
+        match &self.transport {
+            Transport::Remote(Remote { url, headers, oauth, .. }) => {
+                fields.push((self.url(), url));
+                fields.extend(headers.iter().map(|(name, it)| (self.header(name), it)));
+                let oauth = oauth.iter().flat_map(OAuth::credentials);
+                fields.extend(oauth.map(|(key, it)| (self.oauth_field(key), it)));
+            }
+            Transport::Local(local) => {
+                fields.extend(local.words().map(|(label, it)| (self.word(label), it)));
+                fields.extend(local.environment.iter().map(|(name, it)| (self.variable(name), it)));
+            }
+        }
+        fields
+    }
+
+    fn field<'a>(&'a self, usage: Use<'a>, description: impl Into<String>) -> Field<'a> {
+        Field { owner: &self.name, public: &self.public, ..Field::new(usage, description) }
+    }
+
+    fn url(&self) -> Field<'_> {
+        self.field(Use::Url, "the URL")
+    }
+
+    fn header<'a>(&'a self, name: &'a str) -> Field<'a> {
+        self.field(Use::Named(name), format!("the header {name}"))
+    }
+
+    fn word<'a>(&'a self, label: &'a str) -> Field<'a> {
+        self.field(Use::Named(label), "the command")
+    }
+
+    fn variable<'a>(&'a self, name: &'a str) -> Field<'a> {
+        self.field(Use::Named(name), format!("the variable {name}"))
+    }
+
+    fn oauth_field<'a>(&'a self, key: &'a str) -> Field<'a> {
+        self.field(Use::Named(key), format!("oauth.{key}"))
+    }
+
+    fn secret(&self) -> Field<'_> {
+        self.field(Use::Credential, "the list `secrets`")
+    }
+}
+
+impl Local {
+    fn path(&self, key: &str, template: &Template) -> Result<PathBuf, Unavailable> {
+        let path = template.expand(&Field::new(Use::Named(""), key))?;
+        Ok(self.folder.join(expand_tilde(path)))
+    }
+
+    fn read_env_file(&self) -> Result<Vec<(String, Template)>, Unavailable> {
+        let Some(template) = &self.env_file else { return Ok(Vec::new()) };
+        let path = self.path("envFile", template)?;
+        let fail = |cause: &str| template.unavailable(format!("{} {cause}", path.display()));
+        let text = read_text(&path).map_err(|cause| fail(&cause))?;
+        // The parser's own message would quote the line, credential and all.
+        let malformed = |_| fail("has a line that is not NAME=value; quote values with spaces");
+        let variables = dotenvy::from_read_iter(text.as_bytes()).map(|it| it.map_err(malformed));
+        variables.map(|it| it.map(|(name, value)| (name, Template::loaded(value)))).collect()
+    }
+}
+
+/// The error is worded to follow "the URL", and does not quote it.
+pub(super) fn parse_url(text: &str) -> Result<Url, String> {
+    let fix = "write it like https://example.com/mcp";
+    let mut url =
+        Url::parse(text.trim()).map_err(|cause| format!("is not valid ({cause}); {fix}"))?;
+    if !matches!(url.scheme(), "http" | "https") {
+        return Err(format!("does not start with http:// or https://; {fix}"));
+    }
+    url.set_fragment(None);
+    Ok(url)
+}
+
+/// Takes `user:password@` out of `url`, and returns the header value that stands for it.
+fn take_user(url: &mut Url) -> Option<String> {
+    let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+    url.set_username("").and(url.set_password(None)).ok().filter(|()| pair != ":")?;
+    Some(format!("Basic {}", BASE64_STANDARD.encode(percent_decode_str(&pair).collect::<Vec<_>>())))
+}

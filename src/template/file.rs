@@ -1,0 +1,45 @@
+//! Reading the small text files that people write.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+/// Claude Code keeps its servers in one file with its history, which grows to many megabytes.
+const LARGEST_FILE: u64 = 64 << 20;
+
+/// The text of a file, without a byte order mark. The error is worded to follow the file's name.
+pub fn read_text(path: &Path) -> Result<String, String> {
+    let mut text = String::new();
+    let read = File::open(path).and_then(|it| it.take(LARGEST_FILE + 1).read_to_string(&mut text));
+    match read {
+        Ok(length) if length as u64 > LARGEST_FILE => Err("is larger than 64 MiB".to_owned()),
+        Ok(_) => Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text)),
+        Err(error) => Err(explain(path, &error)),
+    }
+}
+
+fn explain(path: &Path, error: &io::Error) -> String {
+    match (error.kind(), path.metadata()) {
+        (io::ErrorKind::NotFound, _) => "does not exist".to_owned(),
+        (io::ErrorKind::IsADirectory, _) => "is a folder, not a file".to_owned(),
+        (io::ErrorKind::InvalidData, _) => "is not UTF-8 text; save it as UTF-8".to_owned(),
+        (io::ErrorKind::PermissionDenied, Ok(file)) => format!(
+            "belongs to {}:{} with mode {:04o}, and valetkey runs as user {}; let that user read it",
+            file.uid(),
+            file.gid(),
+            file.mode() & 0o7777,
+            rustix::process::geteuid().as_raw(),
+        ),
+        _ => format!("cannot be read: {error}"),
+    }
+}
+
+/// `text` with the home folder in place of a leading `~`.
+pub fn expand_tilde(text: String) -> String {
+    let rest = text.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/'));
+    match rest.and_then(|rest| Some((std::env::home_dir()?, rest))) {
+        Some((home, rest)) => format!("{}{rest}", home.display()),
+        None => text,
+    }
+}

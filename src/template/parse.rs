@@ -1,0 +1,216 @@
+//! The forms that a reference can take.
+
+use std::path::Path;
+
+use super::Part;
+
+/// References inside references, as in `{file:${DIR:-{env:HOME}}/token}`.
+const DEEPEST_NESTING: usize = 4;
+
+/// The forms that count beside `{env:NAME}`, `<env:NAME>`, `${NAME}`, `${env:NAME}`,
+/// `${NAME:-default}` and `{file:PATH}`.
+#[derive(Clone, Copy, Default)]
+pub struct Syntax<'a> {
+    /// A shell may follow, so an unset `${NAME}` and any other `${…}` stay as typed.
+    pub argument: bool,
+    /// `$NAME` counts as the whole value, or after `Bearer `.
+    pub bare: bool,
+    /// An editor's `${input:api-key}`, `${userHome}` and `${workspaceFolder}` count, and this is
+    /// the workspace.
+    pub workspace: Option<&'a Path>,
+}
+
+/// It does not quote the text, which may be a credential.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "has a `{0}` that starts no valid reference; write {{env:NAME}}, ${{NAME:-default}} or {{file:PATH}}"
+)]
+pub struct Malformed(&'static str);
+
+pub(super) fn parts(text: &str, syntax: Syntax, folder: &Path) -> Result<Vec<Part>, Malformed> {
+    match bare_reference(text).filter(|_| syntax.bare) {
+        Some(parts) => Ok(parts),
+        None => Parser { syntax, folder, depth: 0 }.parts(text),
+    }
+}
+
+fn bare_reference(text: &str) -> Option<Vec<Part>> {
+    let (prefix, name) = text.split_once('$').filter(|(_, name)| is_name(name))?;
+    match prefix {
+        "" => Some(vec![variable(name)]),
+        "Bearer " => Some(vec![Part::Text(prefix.to_owned()), variable(name)]),
+        _ => None,
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Parser<'a> {
+    syntax: Syntax<'a>,
+    folder: &'a Path,
+    depth: usize,
+}
+
+impl Parser<'_> {
+    fn parts(self, mut text: &str) -> Result<Vec<Part>, Malformed> {
+        let mut parts = Vec::new();
+        while let Some((start, opening)) = next_opening(text) {
+            push_text(&mut parts, &text[..start]);
+            text = &text[start + opening.len()..];
+            let Some((inside, rest)) = split_at_closing(text, opening) else {
+                if !self.leaves_to_shell(opening) {
+                    return Err(Malformed(opening));
+                }
+                push_text(&mut parts, opening);
+                break;
+            };
+            match self.reference(opening, inside) {
+                Some(Part::Text(text)) => push_text(&mut parts, &text),
+                Some(part) => parts.push(part),
+                None if self.leaves_to_shell(opening) => {
+                    push_text(&mut parts, &format!("${{{inside}}}"));
+                }
+                None => return Err(Malformed(opening)),
+            }
+            text = rest;
+        }
+        push_text(&mut parts, text);
+        Ok(parts)
+    }
+
+    fn leaves_to_shell(self, opening: &str) -> bool {
+        self.syntax.argument && opening == "${"
+    }
+
+    fn reference(self, opening: &str, inside: &str) -> Option<Part> {
+        match opening {
+            "${" => self.editor_reference(inside).or_else(|| self.shell_reference(inside)),
+            "{file:" => {
+                let path = self.nested(inside.trim()).filter(|path| !path.is_empty())?;
+                Some(Part::File { path, folder: self.folder.to_owned() })
+            }
+            _ => is_name(inside.trim()).then(|| variable(inside.trim())),
+        }
+    }
+
+    fn shell_reference(self, inside: &str) -> Option<Part> {
+        let (name, default) = inside.split_once(":-").map_or((inside, None), |(a, b)| (a, Some(b)));
+        let explicit = name.strip_prefix("env:");
+        let name = Some(explicit.unwrap_or(name)).filter(|name| is_name(name))?;
+        let fallback = match default {
+            Some(default) => Some(self.nested(default)?),
+            None if self.syntax.argument && explicit.is_none() => {
+                Some(vec![Part::Text(format!("${{{name}}}"))])
+            }
+            None => None,
+        };
+        Some(Part::Variable { name: name.to_owned(), fallback })
+    }
+
+    fn editor_reference(self, inside: &str) -> Option<Part> {
+        let workspace = self.syntax.workspace?;
+        let text = |path: &std::ffi::OsStr| Part::Text(path.to_string_lossy().into_owned());
+        match inside {
+            "workspaceFolder" | "workspaceRoot" => Some(text(workspace.as_os_str())),
+            "workspaceFolderBasename" => workspace.file_name().map(text),
+            "userHome" => Some(variable("HOME")),
+            "pathSeparator" | "/" => Some(Part::Text("/".to_owned())),
+            _ => {
+                let id = inside.strip_prefix("input:").filter(|id| !id.is_empty())?;
+                let name = id.replace(|it: char| !it.is_ascii_alphanumeric(), "_");
+                Some(variable(&name.to_ascii_uppercase()))
+            }
+        }
+    }
+
+    fn nested(self, text: &str) -> Option<Vec<Part>> {
+        let syntax = Syntax { argument: false, ..self.syntax };
+        let inner = Self { syntax, depth: self.depth + 1, ..self };
+        (inner.depth <= DEEPEST_NESTING).then(|| inner.parts(text).ok())?
+    }
+}
+
+fn next_opening(text: &str) -> Option<(usize, &'static str)> {
+    text.match_indices(['$', '{', '<']).find_map(|(start, _)| {
+        let mut openings = ["${", "{env:", "<env:", "{file:"].into_iter();
+        Some((start, openings.find(|opening| text[start..].starts_with(opening))?))
+    })
+}
+
+/// Splits the text after `opening` at the bracket that closes it.
+fn split_at_closing<'a>(text: &'a str, opening: &str) -> Option<(&'a str, &'a str)> {
+    if opening.starts_with('<') {
+        return text.split_once('>');
+    }
+    let mut open = 1_usize;
+    let (end, _) = text.match_indices(['{', '}']).find(|&(_, brace)| {
+        open = if brace == "{" { open + 1 } else { open - 1 };
+        open == 0
+    })?;
+    Some((&text[..end], &text[end + 1..]))
+}
+
+fn push_text(parts: &mut Vec<Part>, text: &str) {
+    match parts.last_mut() {
+        Some(Part::Text(last)) => last.push_str(text),
+        _ if text.is_empty() => {}
+        _ => parts.push(Part::Text(text.to_owned())),
+    }
+}
+
+fn variable(name: &str) -> Part {
+    Part::Variable { name: name.to_owned(), fallback: None }
+}
+
+fn is_name(text: &str) -> bool {
+    text.starts_with(|it: char| it.is_ascii_alphabetic() || it == '_')
+        && text.chars().all(|it| it.is_ascii_alphanumeric() || it == '_')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::template::Template;
+
+    fn read(text: &str, syntax: Syntax) -> Result<String, Malformed> {
+        Template::parse(text, syntax, Path::new("/etc")).map(|template| template.to_string())
+    }
+
+    #[test]
+    fn every_form_of_reference_names_its_variable() {
+        for form in ["{env:A}", "{env: A }", "<env:A>", "${A}", "${env:A}", "${A:-x}"] {
+            assert_eq!(read(&format!("é{form}é"), Syntax::default()).unwrap(), "é{env:A}é");
+        }
+    }
+
+    #[test]
+    fn a_mistyped_reference_is_refused_instead_of_being_sent_as_text() {
+        let deep = format!("{}x{}", "${A:-".repeat(9), "}".repeat(9));
+        for text in ["{env:A", "{env:}", "{env:A B}", "<env:A", "${A", "${a.b}", "{file:}", &deep] {
+            assert!(read(text, Syntax::default()).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn shell_syntax_in_an_argument_stays_as_typed() {
+        let syntax = Syntax { argument: true, ..Syntax::default() };
+        for text in ["${1}", "${name%%.*}", "echo ${", "$HOME", r#"{"a":{"b":1}}"#] {
+            assert_eq!(read(text, syntax).unwrap(), text);
+        }
+    }
+
+    #[test]
+    fn a_bare_name_counts_only_as_the_whole_value_or_after_bearer() {
+        let syntax = Syntax { bare: true, ..Syntax::default() };
+        assert_eq!(read("$TOKEN", syntax).unwrap(), "{env:TOKEN}");
+        assert_eq!(read("Bearer $TOKEN", syntax).unwrap(), "Bearer {env:TOKEN}");
+        assert_eq!(read("pa$word", syntax).unwrap(), "pa$word");
+        assert_eq!(read("$TOKEN", Syntax::default()).unwrap(), "$TOKEN");
+    }
+
+    #[test]
+    fn an_editors_references_become_variables_and_paths() {
+        let syntax = Syntax { workspace: Some(Path::new("/src/web")), ..Syntax::default() };
+        let text = "${input:api-key} ${workspaceFolder}${/}${workspaceFolderBasename} ${userHome}";
+        assert_eq!(read(text, syntax).unwrap(), "{env:API_KEY} /src/web/web {env:HOME}");
+    }
+}
