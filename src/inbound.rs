@@ -1,1 +1,3 @@
 //! The agent's side of HTTP.
+
+pub mod identity;
