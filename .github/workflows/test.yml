@@ -1,0 +1,35 @@
+name: Test
+
+on:
+  pull_request:
+  push:
+    branches: [main]
+  schedule:
+    - cron: "17 4 * * 1"
+  workflow_call:
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    # The install scripts expect Debian and root. Privileges let the tests make namespaces and run podman.
+    container:
+      image: docker.io/library/rust:1.95-bookworm
+      options: --privileged --volume /var/lib/containers
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          micromamba-binary-path: /usr/local/bin/micromamba
+          init-shell: none
+      - run: rustup component add clippy rustfmt
+      - run: .ci/run
+      - name: Images, Kubernetes, real agents and the browser
+        if: github.event_name != 'pull_request'
+        run: .ci/full
