@@ -84,7 +84,7 @@ args: [serve]
 env:
   - { name: VALETKEY_LISTEN, value: "{{ index . 1 }}:8253" }
   - { name: VALETKEY_ADMIN_LISTEN, value: "0.0.0.0:8254" }
-  - { name: VALETKEY_AGENTS, value: {{ last . | join "," | quote }} }
+  - { name: VALETKEY_AGENTS, value: {{ last . | join "," | default "none" | quote }} }
   - { name: VALETKEY_CONFIG, value: /etc/valetkey }
   - { name: VALETKEY_KEY_DIR, value: /run/valetkey }
   - { name: VALETKEY_STATE_DIR, value: /var/lib/valetkey/state }

@@ -13,11 +13,11 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [{{ include "valetkey.storeName" . | quote }}]
-    verbs: [get, create, patch, update]
+    verbs: [get, create, patch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [{{ include "valetkey.storeName" . | quote }}]
-    verbs: [get, create, patch, update]
+    verbs: [get, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
