@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::programs::{Run, installed};
+use super::programs::Run;
+use crate::harness::peers::installed;
 
 const ADMIN_TOKEN: &str = "admin-of-the-test-cluster";
 
@@ -20,7 +21,7 @@ pub struct Cluster {
     api_server: Daemon,
     _etcd: Daemon,
     folder: TempDir,
-    port: u16,
+    pub port: u16,
 }
 
 impl Cluster {
@@ -74,8 +75,13 @@ impl Cluster {
         self.write_kubeconfig(&format!("{namespace}.{account}"), namespace, &token)
     }
 
+    /// The file by which a client trusts the API server.
+    pub fn certificates(&self) -> PathBuf {
+        self.folder.path().join("apiserver.crt")
+    }
+
     fn as_admin(&self, program: &str) -> Command {
-        let mut command = installed("kubernetes", program);
+        let mut command = Command::new(installed("kubernetes/bin").join(program));
         command.env_clear().env("HOME", self.folder.path());
         command.env("KUBECONFIG", self.folder.path().join("admin.kubeconfig"));
         command
@@ -94,7 +100,7 @@ impl Cluster {
                 "name": "test",
                 "cluster": {
                     "server": format!("https://127.0.0.1:{}", self.port),
-                    "certificate-authority": self.folder.path().join("apiserver.crt"),
+                    "certificate-authority": self.certificates(),
                 },
             }],
             "users": [{ "name": user, "user": { "token": token } }],
@@ -166,7 +172,7 @@ struct Daemon(Child);
 impl Daemon {
     fn start(program: &str, arguments: &[&str], folder: &Path) -> Daemon {
         let log = File::create(folder.join(format!("{program}.log"))).unwrap();
-        let mut command = installed("kubernetes", program);
+        let mut command = Command::new(installed("kubernetes/bin").join(program));
         command.args(arguments).env_clear().current_dir(folder);
         Daemon(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap())
     }

@@ -1,20 +1,7 @@
-//! Running the outside programs that `.ci/install` provides.
+//! Running outside programs to their end.
 
 use std::io::{Seek, Write};
-use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
-
-/// A path in this repository.
-pub fn repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
-}
-
-/// A program that `.ci/install/full-COMPONENT` installs.
-pub fn installed(component: &str, program: &str) -> Command {
-    let path = repository(&format!(".peers/{component}/bin/{program}"));
-    assert!(path.exists(), "{program} is missing: run .ci/install/full-{component}");
-    Command::new(path)
-}
 
 pub trait Run {
     /// Gives the program this text as its standard input.

@@ -1,0 +1,7 @@
+//! Tests that need the image, podman or an API server.
+
+mod action;
+mod chart;
+mod compose;
+mod image;
+mod rendering;
