@@ -1,12 +1,154 @@
 //! Commands that sign in and out.
 
+mod callback;
+
+use std::io::{self, Write};
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use http::StatusCode;
+use url::Url;
+
+use super::output;
+use crate::config::{self, Config, Flags, Grant, Server, Settings, State};
+use crate::credentials::{self, DeviceSignIn, SignIn, Status, Store};
+use callback::{Arrival, Callback};
+
+const PATIENCE: Duration = Duration::from_secs(600);
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Signs in to a server. A running sidecar that shares the store picks the sign-in up.
+    #[command(after_help = "Examples:
+  valetkey auth sentry
+  kubectl exec -it POD -c valetkey -- valetkey auth sentry --no-browser")]
+    Auth {
+        /// The server's name
+        name: String,
+        /// Print the link, and take the browser's last address pasted back
+        #[arg(long)]
+        no_browser: bool,
+        /// Show a code to enter on another device
+        #[arg(long)]
+        device: bool,
+    },
+    /// Revokes a server's tokens and deletes them.
+    #[command(after_help = "Example:\n  valetkey logout sentry")]
+    Logout {
+        /// The server's name
+        name: String,
+    },
+}
 
 impl Command {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        match self {}
+        let (Self::Auth { name, .. } | Self::Logout { name }) = &self;
+        let mut settings = Settings::load(Flags::default())?;
+        let store = Store::open(&settings).await?;
+        settings.page_document = store.page_document().await?;
+        let config = config::load(&settings)?;
+        let server = find(&config, name)?;
+
+        let outcome = match self {
+            Self::Auth { no_browser, device, .. } => auth(server, &store, no_browser, device).await,
+            Self::Logout { .. } => logout(server, &store).await,
+        };
+        store.settle().await;
+        output::print(format_args!("{name}: {}", outcome.context(name.clone())?))?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// A server that is turned off can still be signed in and out.
+fn find<'a>(config: &'a Config, name: &str) -> Result<&'a Arc<Server>, config::Error> {
+    config.server(name).or_else(|error| {
+        let listing = config.listing(name)?;
+        let is_off = matches!(listing.state, State::Disabled | State::Suggested);
+        listing.server.as_ref().filter(|_| is_off).ok_or(error)
+    })
+}
+
+async fn auth(
+    server: &Server,
+    store: &Arc<Store>,
+    no_browser: bool,
+    device: bool,
+) -> anyhow::Result<String> {
+    if server.oauth().is_some_and(|oauth| oauth.grant != Grant::AuthorizationCode) {
+        credentials::try_machine_grant(server).await?;
+        return Ok("its grant works, and needs no sign-in".to_owned());
+    }
+    if device {
+        let sign_in = DeviceSignIn::begin(server, store.clone()).await?;
+        let code = sign_in.user_code();
+        output::say(format!("Open this link on any device, and enter or confirm the code {code}:"));
+        show(sign_in.url())?;
+        sign_in.finish().await?;
+    } else {
+        by_browser(server, store, !no_browser).await?;
+    }
+    Ok(match credentials::status(server, store).await? {
+        status @ Status::SignedIn { renews: false, .. } => {
+            format!("{status}; the server gave no refresh token")
+        }
+        status => status.to_string(),
+    })
+}
+
+async fn logout(server: &Server, store: &Arc<Store>) -> anyhow::Result<String> {
+    Ok(credentials::sign_out(server, store).await?.to_string())
+}
+
+async fn by_browser(server: &Server, store: &Arc<Store>, open: bool) -> anyhow::Result<()> {
+    let mut callback =
+        Callback::listen(credentials::configured_redirect(server)?.as_deref()).await?;
+    let sign_in = SignIn::begin(server, store.clone(), &callback.redirect).await?;
+    output::say(format!("Open this link to sign in to {}:", server.name));
+    show(sign_in.url())?;
+    output::say(
+        "If the browser ends on a page that does not load, paste that page's address here.",
+    );
+    callback.accept_pasting();
+    if open {
+        let link = sign_in.url().to_string();
+        // A text browser would block, and the link is on the screen if none opens.
+        std::thread::spawn(move || webbrowser::open(&link));
+    }
+
+    let arrival = tokio::time::timeout(PATIENCE, returned(&mut callback, &sign_in)).await;
+    let arrival = arrival.ok().flatten().context("the browser did not come back in 10 minutes")?;
+    let outcome = sign_in.finish(&arrival.address).await;
+    match &outcome {
+        Ok(()) => {
+            let text = format!("Signed in to {}. You can close this tab.", server.name);
+            arrival.answer(StatusCode::OK, text);
+        }
+        Err(error) => arrival.answer(StatusCode::BAD_REQUEST, format!("Not signed in: {error}")),
+    }
+    callback.close().await;
+    Ok(outcome?)
+}
+
+/// Not redacted: a client ID that was read from a file counts as a secret, and the link needs it.
+fn show(link: &Url) -> io::Result<()> {
+    writeln!(io::stdout(), "{link}")
+}
+
+/// Anything can call a loopback port, so only an address with this sign-in's `state` ends the wait.
+async fn returned(callback: &mut Callback, sign_in: &SignIn) -> Option<Arrival> {
+    loop {
+        let arrival = callback.next().await?;
+        if arrival
+            .address
+            .query_pairs()
+            .any(|(key, value)| key == "state" && value == sign_in.state())
+        {
+            return Some(arrival);
+        }
+        if arrival.was_pasted() {
+            output::say("That address is not from this sign-in. Paste the whole of the last one.");
+        }
     }
 }

@@ -1,0 +1,176 @@
+//! Where sign-ins are kept: a folder or a Kubernetes Secret, with read-only seeds in front.
+//!
+//! A read-only mount is a seed too, in front of a folder in the state folder. So there is one rule: a
+//! seed's record counts until the stored record lists its fingerprint.
+
+mod backend;
+mod cluster;
+mod envelope;
+mod folder;
+mod lease;
+mod object;
+mod slot;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::error::Error;
+use super::record::Record;
+use crate::config::{Settings, StoreLocation};
+use backend::Backend;
+use cluster::Cluster;
+use envelope::Envelope;
+use folder::Folder;
+use slot::Slot;
+
+/// No server's record can have this name, because a server's name holds no dot.
+const PAGE_DOCUMENT: &str = "connectors.page.json";
+
+/// A replica whose mount lags behind must not bring back a seed that was replaced a moment ago.
+const SEEDS_REMEMBERED: usize = 16;
+
+pub struct Store {
+    backend: Backend,
+    seeds: Vec<Folder>,
+    envelope: Envelope,
+    /// By server, the records that only memory holds, and why.
+    unsaved: Mutex<HashMap<String, (Record, Error)>>,
+    revision: AtomicU64,
+    tasks: TaskTracker,
+    closing: CancellationToken,
+}
+
+impl Store {
+    /// Creates nothing and connects to nothing: most servers never need the store.
+    pub async fn open(settings: &Settings) -> Result<Arc<Self>, Error> {
+        let tasks = TaskTracker::new();
+        let mut seeds = Vec::new();
+        let backend = match &settings.store {
+            StoreLocation::Kubernetes { namespace, secret } => {
+                Backend::Cluster(Cluster::new(namespace, secret, tasks.clone()))
+            }
+            StoreLocation::Folder(path) => match Folder::new(path.clone()) {
+                mount if mount.is_read_only() => {
+                    seeds.push(mount);
+                    Backend::Folder(Folder::new(settings.state_dir.join("rotated")))
+                }
+                folder => Backend::Folder(folder),
+            },
+        };
+        seeds.extend(settings.store_seed.clone().map(Folder::new));
+        Ok(Arc::new(Self {
+            backend,
+            seeds,
+            envelope: Envelope::new(settings.store_key_file.as_deref())?,
+            unsaved: Mutex::default(),
+            revision: AtomicU64::new(0),
+            tasks,
+            closing: CancellationToken::new(),
+        }))
+    }
+
+    /// Waits until every refresh token that is being spent has its successor saved, and the locks are
+    /// free. No token is renewed afterwards.
+    pub async fn settle(&self) {
+        self.closing.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+
+    /// The Connectors page's own configuration.
+    pub async fn page_document(&self) -> Result<Option<String>, Error> {
+        self.open_document(self.backend.read(PAGE_DOCUMENT).await?.as_deref())
+    }
+
+    /// Replaces the page's document with what `edit` makes of it. No other edit comes between.
+    pub async fn edit_page_document<E: From<Error>>(
+        &self,
+        edit: impl FnOnce(Option<String>) -> Result<String, E>,
+    ) -> Result<(), E> {
+        let _lock = self.backend.lock(PAGE_DOCUMENT).await?;
+        let old = self.backend.read_latest(PAGE_DOCUMENT).await?;
+        let new = self.envelope.seal(edit(self.open_document(old.as_deref())?)?)?;
+        Ok(self.backend.replace(PAGE_DOCUMENT, old.as_deref(), Some(&new)).await?)
+    }
+
+    fn open_document(&self, stored: Option<&str>) -> Result<Option<String>, Error> {
+        let opened = stored.map(|stored| self.envelope.open(stored)).transpose();
+        opened.map_err(|cause| unusable(&self.backend.describe(PAGE_DOCUMENT), &cause))
+    }
+
+    /// The record under a server's name. It may be a tombstone, or be for another URL.
+    pub(super) async fn record(&self, server: &str) -> Result<Option<Record>, Error> {
+        if let Some((record, _)) = self.unsaved.lock().get(server) {
+            return Ok(Some(record.clone()));
+        }
+        self.resolve(server, self.backend.read(&file_of(server)).await?.as_deref())
+    }
+
+    /// Takes the lock on a server's record, across processes.
+    pub(super) async fn lock_record(self: &Arc<Self>, server: &str) -> Result<Slot, Error> {
+        // This process has that lock already, for as long as the save fails.
+        if let Some((_, error)) = self.unsaved.lock().get(server) {
+            return Err(error.clone());
+        }
+        Slot::lock(self.clone(), server).await
+    }
+
+    /// Changes whenever this process changes a record.
+    pub(super) fn revision(&self) -> u64 {
+        self.revision.load(Ordering::Acquire)
+    }
+
+    /// Starts a task for which [`Self::settle`] waits.
+    pub(super) fn spawn<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<T> {
+        self.tasks.spawn(task)
+    }
+
+    /// Runs a step that can be dropped without loss, so that shutdown need not wait for it.
+    pub(super) async fn unless_closing<T>(
+        &self,
+        step: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let outcome = self.closing.run_until_cancelled(step).await;
+        outcome.unwrap_or_else(|| Err(Error::new("valetkey is shutting down")))
+    }
+
+    /// Chooses between the `stored` record and a seed.
+    fn resolve(&self, server: &str, stored: Option<&str>) -> Result<Option<Record>, Error> {
+        let file = file_of(server);
+        let decode = |text: &str, place: String| {
+            let record = self.envelope.open(text).and_then(|json| Record::parse(&json));
+            record.inspect(|record| record.hide(server)).map_err(|cause| unusable(&place, &cause))
+        };
+        let stored = stored.map(|text| decode(text, self.backend.describe(&file))).transpose()?;
+        for folder in &self.seeds {
+            let Some(text) = folder.read(&file)? else { continue };
+            let seed = decode(&text, folder.describe(&file))?;
+            let Some(fingerprint) = seed.fingerprint() else { continue };
+            let mut seeds = stored.as_ref().map(|stored| stored.seeds.clone()).unwrap_or_default();
+            if seeds.contains(&fingerprint) {
+                break;
+            }
+            seeds.insert(0, fingerprint);
+            seeds.truncate(SEEDS_REMEMBERED);
+            return Ok(Some(seed.after(seeds)));
+        }
+        Ok(stored)
+    }
+}
+
+fn file_of(server: &str) -> String {
+    format!("{server}.json")
+}
+
+fn unusable(place: &str, cause: &str) -> Error {
+    Error::new(format!("{place} cannot be used, and is left as it is: {cause}"))
+}

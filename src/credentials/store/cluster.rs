@@ -1,0 +1,173 @@
+//! A Kubernetes Secret with one key for each record, which every pod shares.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::OnceCell;
+use tokio_util::task::TaskTracker;
+
+use super::lease::{self, Held};
+use super::object::Object;
+use crate::credentials::error::{Error, Kind};
+use crate::net;
+
+const CACHE_LASTS: Duration = Duration::from_secs(1);
+/// How long a call waits for the API server when the last answer will do.
+const PATIENCE: Duration = Duration::from_millis(250);
+/// How long an API server that does not answer is left alone.
+const RESPITE: Duration = Duration::from_secs(10);
+
+pub struct Cluster {
+    namespace: String,
+    name: String,
+    client: OnceCell<kube::Client>,
+    cache: Mutex<Option<Cached>>,
+    /// The Secret has one Lease, for which this process's own tasks queue here.
+    turn: Arc<tokio::sync::Mutex<()>>,
+    tasks: TaskTracker,
+}
+
+struct Cached {
+    secret: Result<Arc<Secret>, Error>,
+    asked_at: Instant,
+    ask_again: Instant,
+}
+
+impl Cluster {
+    pub fn new(namespace: &str, name: &str, tasks: TaskTracker) -> Arc<Self> {
+        Arc::new(Self {
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
+            client: OnceCell::new(),
+            cache: Mutex::new(None),
+            turn: Arc::default(),
+            tasks,
+        })
+    }
+
+    pub fn describe(&self, file: &str) -> String {
+        format!("{file} in the Secret {}/{}", self.namespace, self.name)
+    }
+
+    /// Answers from the last good read while the API server is slow or down, so that calls go on.
+    pub async fn read(self: &Arc<Self>, file: &str) -> Result<Option<String>, Error> {
+        let known = self.cache.lock().as_mut().map(|cached| {
+            let stale = cached.ask_again <= Instant::now();
+            if stale {
+                cached.ask_again = Instant::now() + RESPITE;
+            }
+            (cached.secret.clone(), stale)
+        });
+        let secret = match known {
+            Some((secret, false)) => secret?,
+            Some((Ok(known), true)) => {
+                let this = self.clone();
+                let fetching = tokio::spawn(async move { this.fetch().await });
+                match tokio::time::timeout(PATIENCE, fetching).await {
+                    Ok(Ok(Ok(latest))) => latest,
+                    _ => known,
+                }
+            }
+            _ => self.fetch().await?,
+        };
+        self.text(&secret, file)
+    }
+
+    pub async fn read_latest(&self, file: &str) -> Result<Option<String>, Error> {
+        self.text(&*self.fetch().await?, file)
+    }
+
+    /// Changes one key, on the condition that nobody has changed it since it was `old`.
+    pub async fn replace(
+        &self,
+        file: &str,
+        old: Option<&str>,
+        new: Option<&str>,
+    ) -> Result<(), Error> {
+        let object = self.object::<Secret>().await?;
+        let change = json!({ "data": { file: new.map(|new| BASE64_STANDARD.encode(new)) } });
+        loop {
+            let secret = object.get_or_create().await?;
+            let now = self.text(&secret, file)?;
+            // `new` is there already if the answer to an earlier try was lost.
+            if now.is_some() && now.as_deref() != old && now.as_deref() != new {
+                let place = self.describe(file);
+                return Err(Error::of(
+                    Kind::Overtaken,
+                    format!("{place} has just changed; try again"),
+                ));
+            }
+            if let Some(changed) = object.change(&secret, change.clone()).await? {
+                self.remember(Ok(Arc::new(changed)), Instant::now());
+                return Ok(());
+            }
+        }
+    }
+
+    pub async fn lock(&self) -> Result<Held, Error> {
+        let turn = self.turn.clone().lock_owned().await;
+        lease::take(self.object().await?, turn, &self.tasks).await
+    }
+
+    async fn fetch(&self) -> Result<Arc<Secret>, Error> {
+        let asked_at = Instant::now();
+        let fetching = async { self.object::<Secret>().await?.get().await };
+        let secret = fetching.await.map(|secret| Arc::new(secret.unwrap_or_default()));
+        self.remember(secret.clone(), asked_at);
+        secret
+    }
+
+    /// Neither a failure nor a slow answer to an older question replaces what is known.
+    fn remember(&self, secret: Result<Arc<Secret>, Error>, asked_at: Instant) {
+        let mut cache = self.cache.lock();
+        let outranked = cache.as_ref().is_some_and(|cached| {
+            cached.secret.is_ok() && (secret.is_err() || cached.asked_at > asked_at)
+        });
+        if !outranked {
+            *cache = Some(Cached { secret, asked_at, ask_again: Instant::now() + CACHE_LASTS });
+        }
+    }
+
+    fn text(&self, secret: &Secret, file: &str) -> Result<Option<String>, Error> {
+        if is_managed(secret) {
+            return Err(Error::new(format!(
+                "the Secret {}/{} belongs to a secret manager, which would put spent tokens back; \
+                 mount it as VALETKEY_STORE_SEED, and give VALETKEY_STORE another name",
+                self.namespace, self.name
+            )));
+        }
+        let Some(bytes) = secret.data.as_ref().and_then(|data| data.get(file)) else {
+            return Ok(None);
+        };
+        let text = str::from_utf8(&bytes.0)
+            .map_err(|_| super::unusable(&self.describe(file), "it is not UTF-8"))?;
+        Ok(Some(text.trim_start_matches('\u{feff}').to_owned()))
+    }
+
+    async fn object<K: super::object::Kind>(&self) -> Result<Object<K>, Error> {
+        let connecting = self.client.get_or_try_init(|| async {
+            let config = kube::Config::infer().await.map_err(|_| {
+                Error::new(
+                    "VALETKEY_STORE names a Kubernetes Secret, but there is neither a service \
+                     account token nor a usable kubeconfig; mount the token into this container",
+                )
+            })?;
+            kube::Client::try_from(config).map_err(|error| {
+                Error::new(format!("no Kubernetes client can be made: {}", net::root_cause(&error)))
+            })
+        });
+        Ok(Object::new(connecting.await?.clone(), &self.namespace, &self.name))
+    }
+}
+
+/// Whether a controller such as External Secrets keeps the Secret's data as it sees fit.
+fn is_managed(secret: &Secret) -> bool {
+    let mut marks = secret.annotations().keys().chain(secret.labels().keys());
+    marks.any(|key| key.starts_with("reconcile.external-secrets.io/"))
+        || secret.owner_references().iter().any(|owner| owner.kind.ends_with("Secret"))
+}

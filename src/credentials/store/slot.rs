@@ -1,0 +1,116 @@
+//! A server's record while this process holds its lock. Records are written nowhere else.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use super::backend::Lock;
+use super::{Store, file_of};
+use crate::credentials::error::{Error, Kind};
+use crate::credentials::record::Record;
+
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+pub struct Slot {
+    store: Arc<Store>,
+    server: String,
+    file: String,
+    /// The file's text, as read under the lock.
+    stored: Option<String>,
+    _lock: Lock,
+}
+
+impl Slot {
+    pub(super) async fn lock(store: Arc<Store>, server: &str) -> Result<Self, Error> {
+        let file = file_of(server);
+        let _lock = store.backend.lock(&file).await?;
+        let stored = store.backend.read_latest(&file).await?;
+        Ok(Self { store, server: server.to_owned(), file, stored, _lock })
+    }
+
+    pub fn record(&self) -> Result<Option<Record>, Error> {
+        self.store.resolve(&self.server, self.stored.as_deref())
+    }
+
+    pub async fn read_again(&mut self) -> Result<(), Error> {
+        self.stored = self.store.backend.read_latest(&self.file).await?;
+        Ok(())
+    }
+
+    pub async fn save(self, record: Record) -> Result<(), Error> {
+        let text = self.encode(&record)?;
+        self.finish(Some(text)).await
+    }
+
+    /// Proves that a save would work, before a refresh token is spent. It writes what is there already.
+    pub async fn rehearse_save(&mut self, record: &Record) -> Result<(), Error> {
+        let text = self.stored.clone().map_or_else(|| self.encode(record), Ok)?;
+        self.replace(Some(text)).await.map_err(|error| {
+            Error::new(format!(
+                "the token is not refreshed, as the next could not be saved: {error}"
+            ))
+        })
+    }
+
+    /// Saves a record that exists nowhere else. Until that works, memory holds it and the lock stays
+    /// taken, so that no other process spends the refresh token that the store still shows.
+    pub async fn save_or_keep_trying(mut self, record: Record) {
+        let text = self.encode(&record);
+        let Err(error) = self.attempt(&text).await else { return };
+        tracing::error!(server = self.server, %error, "the new token is held in memory until it can be saved");
+        let store = self.store.clone();
+        store.unsaved.lock().insert(self.server.clone(), (record, error));
+        store.spawn(async move {
+            let closing = self.store.closing.clone();
+            loop {
+                let last = closing.run_until_cancelled(tokio::time::sleep(RETRY_PAUSE)).await.is_none();
+                match self.attempt(&text).await {
+                    Ok(()) => break tracing::info!(server = self.server, "the new token is saved"),
+                    Err(error) if last => {
+                        break tracing::error!(server = self.server, %error, "the new token is lost");
+                    }
+                    Err(_) => {}
+                }
+            }
+            self.store.unsaved.lock().remove(&self.server);
+        });
+    }
+
+    /// Deletes the record. Where it came from a seed, a tombstone keeps that from counting again.
+    pub async fn delete(self, record: Record) -> Result<(), Error> {
+        if record.seeds.is_empty() {
+            return self.finish(None).await;
+        }
+        let mut tombstone = Record::new(record.url).after(record.seeds);
+        tombstone.signed_out = true;
+        self.save(tombstone).await
+    }
+
+    /// Writes in a task of its own, so that a cancelled caller does not free the lock halfway through.
+    async fn finish(mut self, text: Option<String>) -> Result<(), Error> {
+        let writing = self.store.clone().spawn(async move { self.replace(text).await });
+        writing.await.unwrap_or_else(|error| Err(Error::new(format!("the save stopped: {error}"))))
+    }
+
+    /// A sign-in that somebody has stored meanwhile is newer than this one, and stays.
+    async fn attempt(&mut self, text: &Result<String, Error>) -> Result<(), Error> {
+        match self.replace(Some(text.clone()?)).await {
+            Err(error) if error.kind() == Kind::Overtaken => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    fn encode(&self, record: &Record) -> Result<String, Error> {
+        let json = serde_json::to_string_pretty(record);
+        let json =
+            json.map_err(|error| Error::new(format!("the record has no JSON form: {error}")))?;
+        self.store.envelope.seal(json + "\n")
+    }
+
+    async fn replace(&mut self, text: Option<String>) -> Result<(), Error> {
+        self.store.backend.replace(&self.file, self.stored.as_deref(), text.as_deref()).await?;
+        self.stored = text;
+        self.store.revision.fetch_add(1, Ordering::Release);
+        Ok(())
+    }
+}
