@@ -1,5 +1,6 @@
 //! An MCP client of either era that hides nothing of the wire.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -200,6 +201,12 @@ impl Agent {
             Some(session) => request.header("mcp-session-id", session),
             None => request,
         }
+    }
+}
+
+impl fmt::Display for Agent {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:?} agent at {}", self.era, self.url)
     }
 }
 

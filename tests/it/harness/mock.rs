@@ -75,8 +75,12 @@ impl Mock {
 
     /// Shows `script` everything that arrives. Where it returns `None`, the mock acts as usual.
     pub fn script(self, script: impl FnMut(&Seen) -> Option<Answer> + Send + 'static) -> Mock {
-        *self.shared.script.lock() = Box::new(script);
+        self.set_script(script);
         self
+    }
+
+    pub fn set_script(&self, script: impl FnMut(&Seen) -> Option<Answer> + Send + 'static) {
+        *self.shared.script.lock() = Box::new(script);
     }
 
     pub fn set_result(&self, method: &str, result: Value) {
@@ -149,6 +153,19 @@ impl Mock {
     /// Waits for the next request that is held, to answer it step by step.
     pub async fn held(&self) -> Held {
         found("a held request", || self.shared.lock().held.pop_front()).await
+    }
+
+    /// The requests that are held now.
+    pub fn all_held(&self) -> Vec<Held> {
+        self.shared.lock().held.drain(..).collect()
+    }
+
+    /// Sends any message on every listening stream that is open now.
+    pub async fn broadcast(&self, message: Value) {
+        let listeners = self.shared.lock().listeners.clone();
+        for (outlet, _) in listeners {
+            outlet.send(&message).await;
+        }
     }
 
     /// Waits until someone listens for this notification, and sends it to all who do.

@@ -114,6 +114,25 @@ impl Sidecar {
         eventually("a reload", async || reloads().await > before).await;
     }
 
+    /// The most memory that the process has held so far, in bytes.
+    #[cfg(target_os = "linux")]
+    pub fn peak_memory(&self) -> usize {
+        self.memory_figure("VmHWM:")
+    }
+
+    /// The memory that the process holds, in bytes, without its mapped files.
+    #[cfg(target_os = "linux")]
+    pub fn memory(&self) -> usize {
+        self.memory_figure("RssAnon:")
+    }
+
+    #[cfg(target_os = "linux")]
+    fn memory_figure(&self, name: &str) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.pid())).unwrap();
+        let mut words = status.split_whitespace().skip_while(|word| *word != name);
+        words.nth(1).unwrap().parse::<usize>().unwrap() * 1024
+    }
+
     /// Sends SIGTERM, and waits for the exit.
     pub async fn stop(&mut self) -> Ran {
         self.process.signal(Signal::TERM);

@@ -1,0 +1,127 @@
+//! Changed lists and resources are announced across the eras.
+
+use serde_json::json;
+
+use super::{TOOLS_CHANGED, named, routes, serve};
+use crate::harness::{Era, Mock, eventually};
+
+const UPDATED: &str = "notifications/resources/updated";
+
+#[tokio::test]
+async fn each_pair_hears_of_a_changed_list_and_then_reads_the_new_one() {
+    for (kind, server) in Mock::of_every_kind() {
+        let sidecar = serve(&server).await;
+        for (round, agent) in routes(&sidecar).await.iter().enumerate() {
+            println!("{agent}, {kind} server");
+            let mut events = agent.listen(&[]).await;
+            agent.tools().await;
+
+            let name = format!("round{round}");
+            server.set_tools(&[&name]);
+            server.notify(TOOLS_CHANGED, json!({})).await;
+            let notice = events.until(TOOLS_CHANGED).await;
+
+            let subscription = &notice["params"]["_meta"]["io.modelcontextprotocol/subscriptionId"];
+            assert!(
+                subscription.as_u64().is_some_and(|id| id > 7000) == (agent.era == Era::Modern),
+                "{notice}"
+            );
+            eventually("the new list", async || agent.tools().await == [named(agent, &name)]).await;
+            for list in ["prompts", "resources"] {
+                let changed = format!("notifications/{list}/list_changed");
+                server.notify(&changed, json!({})).await;
+                events.until(&changed).await;
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn each_pair_hears_of_the_resources_that_it_subscribed_to() {
+    for (kind, server) in Mock::of_every_kind() {
+        let sidecar = serve(&server).await;
+        let mut streams = Vec::new();
+        for (number, agent) in routes(&sidecar).await.into_iter().enumerate() {
+            let uri = format!("db://{number}");
+            streams.push((agent.listen(&[&uri]).await, uri, agent));
+        }
+
+        for (events, uri, agent) in &mut streams {
+            println!("{agent}, {kind} server");
+            server.notify(UPDATED, json!({"uri": uri})).await;
+            assert_eq!(events.until(UPDATED).await["params"]["uri"], *uri);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_modern_agent_hears_only_what_it_asked_for() {
+    let server = Mock::http(Era::Legacy);
+    let sidecar = serve(&server).await;
+    let agent = sidecar.connect("default", "/mcp/db", Era::Modern).await;
+    let filter = json!({"promptsListChanged": true});
+    let mut events = agent.begin("subscriptions/listen", json!({"notifications": filter})).await;
+    assert_eq!(events.next().await["params"]["notifications"], filter);
+
+    server.notify(TOOLS_CHANGED, json!({})).await;
+    server.notify("notifications/message", json!({"level": "error", "data": "x"})).await;
+    server.notify("notifications/prompts/list_changed", json!({})).await;
+
+    assert_eq!(events.next().await["method"], "notifications/prompts/list_changed");
+}
+
+#[tokio::test]
+async fn a_subscription_lasts_until_its_last_conversation_ends_it() {
+    let server = Mock::http(Era::Legacy);
+    let sidecar = serve(&server).await;
+    let (one, two) = (sidecar.agent(Era::Legacy).await, sidecar.agent(Era::Legacy).await);
+    let resource = json!({"uri": "db://r"});
+    let _first = one.listen(&["db://r"]).await;
+    let mut second = two.listen(&["db://r"]).await;
+
+    one.result("resources/unsubscribe", resource.clone()).await;
+    server.notify(UPDATED, resource.clone()).await;
+    second.until(UPDATED).await;
+    assert!(server.seen("resources/unsubscribe").is_empty());
+
+    two.result("resources/unsubscribe", resource).await;
+    server.sees("resources/unsubscribe").await;
+}
+
+#[tokio::test]
+async fn a_subscription_outlives_the_servers_restart() {
+    for era in Era::BOTH {
+        let server = Mock::http(era);
+        let sidecar = serve(&server).await;
+        let mut events = sidecar.agent(Era::Legacy).await.listen(&["db://r"]).await;
+        server.notify(UPDATED, json!({"uri": "db://r"})).await;
+        events.until(UPDATED).await;
+
+        server.restart_as(era);
+
+        if era == Era::Legacy {
+            eventually("a new subscription", async || {
+                server.seen("resources/subscribe").len() == 2
+            })
+            .await;
+        }
+        server.notify(UPDATED, json!({"uri": "db://r"})).await;
+        events.until(UPDATED).await;
+    }
+}
+
+#[tokio::test]
+async fn a_legacy_servers_listening_stream_is_open_before_its_first_call() {
+    let server = Mock::http(Era::Legacy);
+    let sidecar = serve(&server).await;
+    super::assert_runs(&sidecar.agent(Era::Legacy).await, "echo").await;
+
+    let seen = server.all_seen();
+    let (place, call) = seen.iter().enumerate().find(|(_, seen)| seen.tool() == "echo").unwrap();
+    let session = call.header("mcp-session-id");
+    assert!(
+        seen[..place]
+            .iter()
+            .any(|seen| seen.verb == "GET" && seen.header("mcp-session-id") == session)
+    );
+}
