@@ -39,7 +39,7 @@ impl Site {
         Site::start(router, None)
     }
 
-    /// Serves HTTP/2 and HTTP/1.1 under a certificate for `127.0.0.1` and `localhost`.
+    /// Serves HTTP/2 and HTTP/1.1 under a certificate for the names of this machine.
     pub fn serve_tls(router: Router, authority: &Authority) -> Site {
         Site::start(router, Some(authority.acceptor()))
     }
@@ -116,7 +116,9 @@ impl Authority {
 
     fn acceptor(&self) -> TlsAcceptor {
         let key = KeyPair::generate().unwrap();
-        let params = CertificateParams::new(["127.0.0.1".into(), "localhost".into()]).unwrap();
+        let params =
+            CertificateParams::new(["127.0.0.1", "0.0.0.0", "localhost"].map(String::from))
+                .unwrap();
         let chain = vec![params.signed_by(&key, &self.0).unwrap().into()];
         let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
         let mut config = ServerConfig::builder_with_provider(default_provider().into())
