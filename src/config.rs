@@ -4,10 +4,12 @@
 //! `merge` makes one configuration of the layers. Templates stay unexpanded until a server is used.
 
 mod document;
+pub mod edit;
 mod environment;
 mod error;
 mod fields;
 mod flags;
+mod imported;
 mod inventory;
 mod layer;
 mod merge;
@@ -33,7 +35,7 @@ use std::sync::Arc;
 pub use self::environment::Environment;
 pub use self::error::Error;
 use self::error::suggest;
-pub use self::fields::check_name;
+pub use self::fields::{check_name, check_url};
 pub use self::flags::Flags;
 pub use self::inventory::{Listing, State};
 pub use self::native::schema;
@@ -43,6 +45,7 @@ pub use self::server::{Local, Remote, Server, Transport};
 pub use self::settings::{Settings, StoreLocation};
 pub use self::source::{Program, Scope, Source};
 pub use self::suggested::{SUGGESTED, Suggestion};
+pub use self::trust::Untrusted;
 pub use self::values::{Endpoint, Launch};
 use crate::policy::Policy;
 use crate::template::Template;
@@ -61,6 +64,8 @@ pub struct Config {
     pub inventory: Vec<Listing>,
     /// Where `mcp.lock` is, or would be. `None` if the configuration is all in variables.
     pub lock_file: Option<PathBuf>,
+    /// The project's files that wait for `valetkey trust`.
+    pub untrusted: Vec<Untrusted>,
     pub warnings: Vec<String>,
 }
 
@@ -80,18 +85,16 @@ pub struct Identity {
 }
 
 pub fn load(settings: &Settings) -> Result<Config, Error> {
-    assemble(Reader { settings, draft: None, warnings: settings.unknown_variables() })
+    assemble(settings, None)
 }
 
 /// Loads as though the file at `path`, which need not exist, held `text`.
 pub fn load_with(settings: &Settings, path: &Path, text: &str) -> Result<Config, Error> {
-    assemble(Reader { settings, draft: Some((path, text)), warnings: Vec::new() })
+    assemble(settings, Some((path, text)))
 }
 
-fn assemble(mut reader: Reader) -> Result<Config, Error> {
-    let settings = reader.settings;
-    let mut config = merge::merge(&reader.layers()?)?;
-    config.warnings.splice(..0, reader.warnings);
+fn assemble(settings: &Settings, draft: Option<(&Path, &str)>) -> Result<Config, Error> {
+    let mut config = Reader::new(settings, draft).config()?;
     let places = search::lock_places(settings);
     config.lock_file = places.iter().find(|path| path.exists()).or(places.first()).cloned();
 
@@ -111,7 +114,9 @@ pub fn fingerprint(settings: &Settings) -> impl PartialEq + Send + use<> {
     if settings.config_given() {
         paths.extend(search::given(settings).unwrap_or_default());
     } else {
-        paths.extend(search::places(&settings.environment).into_iter().filter_map(|it| it.path));
+        paths.extend(
+            search::places(&settings.environment).into_iter().filter_map(|it| it.source.path),
+        );
         paths.push(trust::Trust::file(settings));
     }
     let stamp = |path: PathBuf| {
@@ -122,9 +127,10 @@ pub fn fingerprint(settings: &Settings) -> impl PartialEq + Send + use<> {
 }
 
 impl Config {
-    /// What is known under `name`: a defined server, else an untrusted or a suggested one.
+    /// What is known under `name`: a defined server, else a suggested or an untrusted one.
     pub fn listing(&self, name: &str) -> Result<&Listing, Error> {
-        self.inventory.iter().find(|listing| listing.name == name).ok_or_else(|| {
+        let named = self.inventory.iter().filter(|listing| listing.name == name);
+        named.min_by_key(|listing| listing.state == State::Untrusted).ok_or_else(|| {
             let fix = suggest(name, self.inventory.iter().map(|listing| &*listing.name));
             Error::new(format!("there is no server `{name}`; {fix}"))
         })
@@ -148,11 +154,15 @@ impl Config {
         }))
     }
 
+    /// The agents that a file names, and those that need no entry.
+    pub fn agent_names(&self) -> BTreeSet<&str> {
+        self.agents.keys().map(String::as_str).chain(KNOWN_AGENTS).collect()
+    }
+
     /// Refuses a name that the configuration does not know, so that a typo cannot shed rules.
     pub fn check_agent(&self, name: &str) -> Result<(), Error> {
         check_name(name).map_err(|cause| Error::new(format!("`{name}` {cause}")))?;
-        let known: BTreeSet<_> =
-            self.agents.keys().map(String::as_str).chain(KNOWN_AGENTS).collect();
+        let known = self.agent_names();
         if known.contains(name) {
             return Ok(());
         }

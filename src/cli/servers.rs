@@ -1,12 +1,95 @@
 //! Commands that set servers up.
 
+mod add;
+mod list;
+mod remove;
+mod switch;
+mod trust;
+
 use std::process::ExitCode;
 
+use clap::{CommandFactory, ValueEnum};
+
+use super::output;
+use crate::config::{self, Config, Flags, Settings};
+
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Adds a server, by its URL or by the command that starts it.
+    #[command(after_help = add::EXAMPLES)]
+    Add(Box<add::Arguments>),
+    /// Lists the servers, with their state and the file that defines each.
+    #[command(after_help = "Example:\n  valetkey list --json")]
+    List(list::Arguments),
+    /// Shows where each server comes from, what it shadows, and which agents get it.
+    #[command(after_help = "Example:\n  valetkey inspect sentry")]
+    Inspect(list::Arguments),
+    /// Turns a server on, for all agents or for one.
+    #[command(after_help = "Example:\n  valetkey enable sentry && valetkey auth sentry")]
+    Enable(switch::Arguments),
+    /// Turns a server off, for all agents or for one.
+    #[command(after_help = "Example:\n  valetkey disable sentry --agent codex")]
+    Disable(switch::Arguments),
+    /// Signs out of a server and forgets it.
+    #[command(after_help = "Example:\n  valetkey remove acme --scope project")]
+    Remove(remove::Arguments),
+    /// Lets this project's files count, until their content changes.
+    #[command(
+        after_help = "Example:\n  valetkey inspect    # see what they would run\n  valetkey trust"
+    )]
+    Trust,
+    /// Prints the completions for a shell.
+    #[command(after_help = "Example:\n  source <(valetkey completions bash)")]
+    Completions {
+        /// The shell [default: from SHELL]
+        shell: Option<clap_complete::Shell>,
+    },
+}
+
+/// Which of valetkey's own files a command changes.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Scope {
+    User,
+    Project,
+}
 
 impl Command {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        match self {}
+        match self {
+            Self::Add(arguments) => add::run(*arguments),
+            Self::List(arguments) => list::list(arguments).await,
+            Self::Inspect(arguments) => list::inspect(arguments).await,
+            Self::Enable(arguments) => switch::enable(&arguments),
+            Self::Disable(arguments) => switch::disable(&arguments),
+            Self::Remove(arguments) => remove::run(&arguments).await,
+            Self::Trust => trust::run(),
+            Self::Completions { shell } => completions(shell),
+        }
+        .map(|()| ExitCode::SUCCESS)
     }
+}
+
+fn completions(shell: Option<clap_complete::Shell>) -> anyhow::Result<()> {
+    let shell = shell.or_else(clap_complete::Shell::from_env).unwrap_or(clap_complete::Shell::Bash);
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut super::Cli::command(), "valetkey", &mut script);
+    Ok(output::print(String::from_utf8_lossy(&script).trim_end())?)
+}
+
+/// The settings under which the user's and the project's files are read, since those get changed.
+fn settings_for_editing() -> anyhow::Result<Settings> {
+    let settings = Settings::load(Flags::default())?;
+    if settings.config_given() {
+        output::warn(
+            "this works on your own and the project's files, which valetkey does not read \
+             while VALETKEY_CONFIG, VALETKEY_CONFIG_JSON or VALETKEY_SERVER_* is set",
+        );
+    }
+    Ok(settings.without_given_config())
+}
+
+fn load_and_warn(settings: &Settings) -> anyhow::Result<Config> {
+    let config = config::load(settings)?;
+    config.warnings.iter().for_each(output::warn);
+    Ok(config)
 }

@@ -121,6 +121,14 @@ impl<'a> Node<'a> {
         Ok(template.map_err(|cause| self.error(cause))?.written_at(self.origin()))
     }
 
+    /// The file and the keys that lead here, as a restriction's source.
+    pub fn name(&self) -> String {
+        match self.path.as_str() {
+            "" => self.document.label.clone(),
+            path => format!("{}: {path}", self.document.label),
+        }
+    }
+
     pub fn origin(&self) -> Origin {
         Origin::new(format!("{}:{}", self.document.label, self.line))
     }

@@ -18,6 +18,11 @@ impl Environment {
         Self { variables: Arc::new(set.collect()), current_folder }
     }
 
+    pub(super) fn without(mut self, is_unwanted: impl Fn(&str) -> bool) -> Self {
+        Arc::make_mut(&mut self.variables).retain(|name, _| !is_unwanted(name));
+        self
+    }
+
     pub(super) fn get(&self, name: &str) -> Option<&str> {
         self.variables.get(name).map(String::as_str)
     }

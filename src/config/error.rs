@@ -1,6 +1,8 @@
 //! A mistake in the configuration.
 
 use std::fmt::Display;
+use std::io;
+use std::path::Path;
 
 /// The text names the place, the cause and the fix.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -16,6 +18,10 @@ impl Error {
     pub(super) fn at(place: impl Display, message: impl Display) -> Self {
         Self(format!("{place}: {message}"))
     }
+
+    pub(super) fn unwritable(path: &Path, error: &io::Error) -> Self {
+        Self(format!("{} cannot be written: {error}", path.display()))
+    }
 }
 
 /// The fix for a name that is not among `known`: the nearest one, or else all of them.
@@ -24,6 +30,7 @@ pub(super) fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) 
     let likeness = |other: &str| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
     match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
         Some(nearest) if likeness(nearest) >= 0.8 => format!("did you mean `{nearest}`?"),
-        _ => format!("use one of {}", known.join(", ")),
+        Some(_) => format!("use one of {}", known.join(", ")),
+        None => "add it".to_owned(),
     }
 }

@@ -1,5 +1,7 @@
 //! The parts of a server's entry that every dialect has.
 
+use std::path::Path;
+
 use http::HeaderName;
 
 use super::document::Node;
@@ -7,7 +9,7 @@ use super::error::Error;
 use super::values::parse_url;
 use crate::template::{Syntax, Template};
 
-const LONGEST_NAME: usize = 64;
+pub(super) const LONGEST_NAME: usize = 64;
 
 /// Checks the name of a server or an agent, which ends up in paths, URLs and tool names. The error
 /// is worded to follow the name.
@@ -19,6 +21,13 @@ pub fn check_name(name: &str) -> Result<(), &'static str> {
     } else {
         Ok(())
     }
+}
+
+/// Checks a URL as far as its references allow. The error is worded to follow the URL's name.
+pub fn check_url(text: &str) -> Result<(), String> {
+    let url =
+        Template::parse(text, Syntax::default(), Path::new("")).map_err(|it| it.to_string())?;
+    url.as_literal().map(parse_url).transpose().map(drop)
 }
 
 pub(super) fn is_name_character(character: char) -> bool {
@@ -60,7 +69,7 @@ pub(super) fn headers(node: &Node, syntax: Syntax) -> Result<Vec<(String, Templa
         if !seen.insert(folded) {
             return Err(node.error("is there twice, in two letter cases; keep one"));
         }
-        Ok((name.to_owned(), node.template(syntax)?))
+        Ok((name.to_owned(), node.template(Syntax { bare: true, ..syntax })?))
     };
     node.entries()?.into_iter().map(header).collect()
 }
@@ -70,13 +79,13 @@ pub(super) fn environment(node: &Node, syntax: Syntax) -> Result<Vec<(String, Te
         if name.is_empty() || name.contains(['=', '\0']) {
             return Err(node.error("is not a variable's name; write \"NAME\": \"value\""));
         }
-        Ok((name.to_owned(), node.template(syntax)?))
+        Ok((name.to_owned(), node.template(Syntax { bare: true, ..syntax })?))
     };
     node.entries()?.into_iter().filter(|(_, node)| node.exists()).map(variable).collect()
 }
 
 pub(super) fn arguments(node: &Node, syntax: Syntax) -> Result<Vec<Template>, Error> {
-    templates(node, Syntax { argument: true, bare: false, ..syntax })
+    templates(node, Syntax { argument: true, ..syntax })
 }
 
 /// A program and its arguments in one list.

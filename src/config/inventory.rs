@@ -18,6 +18,7 @@ pub struct Listing {
     pub origin: Origin,
     /// The definitions of the same name that this one hides.
     pub shadows: Vec<Listing>,
+    pub(super) is_off_by_entry: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,14 +38,15 @@ impl Listing {
         !matches!(self.state, State::Untrusted | State::Suggested)
     }
 
-    pub(super) fn of(entry: &Entry, source: &Source) -> Self {
+    pub(super) fn of(entry: &Entry, source: &Source, state: State) -> Self {
         Self {
             name: entry.name.clone(),
-            state: State::Disabled,
+            state,
             server: entry.server().cloned().map(Arc::new),
             source: source.clone(),
             origin: entry.origin.clone(),
             shadows: Vec::new(),
+            is_off_by_entry: false,
         }
     }
 
@@ -56,6 +58,7 @@ impl Listing {
             source: Source::text("suggested", Scope::Suggested),
             origin: Origin::default(),
             shadows: Vec::new(),
+            is_off_by_entry: false,
         }
     }
 }

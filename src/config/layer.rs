@@ -18,6 +18,7 @@ pub(super) struct Layer {
     pub rules: Rules,
     /// Another program's limits.
     pub restrictions: Vec<Restriction>,
+    pub server_lists: Vec<ServerList>,
     pub agents: BTreeMap<String, Agent>,
     pub compat: BTreeMap<Program, bool>,
 }
@@ -26,6 +27,8 @@ pub(super) struct Entry {
     pub name: String,
     pub origin: Origin,
     pub definition: Definition,
+    /// The definition comes with the program, so that any other takes its place.
+    pub is_built_in: bool,
     pub enabled: Option<bool>,
     pub required: Option<bool>,
     pub timeout: Option<Duration>,
@@ -43,6 +46,20 @@ pub(super) enum Definition {
     Elsewhere,
 }
 
+/// Another program's list of the servers that it may, or may not, use.
+pub(super) struct ServerList {
+    pub source: String,
+    pub names: Vec<String>,
+    pub allows: bool,
+}
+
+impl ServerList {
+    /// Gemini CLI compares these names in any letter case.
+    pub fn excludes(&self, server: &str) -> bool {
+        self.names.iter().any(|name| name.eq_ignore_ascii_case(server)) != self.allows
+    }
+}
+
 impl Layer {
     pub fn new(source: Source) -> Self {
         Self {
@@ -51,6 +68,7 @@ impl Layer {
             entries: Vec::new(),
             rules: Rules::default(),
             restrictions: Vec::new(),
+            server_lists: Vec::new(),
             agents: BTreeMap::new(),
             compat: BTreeMap::new(),
         }
@@ -63,6 +81,7 @@ impl Entry {
             name: name.to_owned(),
             origin,
             definition: Definition::Elsewhere,
+            is_built_in: false,
             enabled: None,
             required: None,
             timeout: None,

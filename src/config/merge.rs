@@ -3,24 +3,19 @@
 //! The highest layer that defines a server defines it whole. The operator's rules add up, and
 //! everyone else's become restrictions, which can only take away.
 
+mod server;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use self::server::Placed;
+use super::Config;
 use super::error::Error;
 use super::inventory::{Listing, State};
-use super::layer::{Definition, Entry, Layer};
-use super::source::{Program, Scope, Source};
-use super::suggested::{SUGGESTED, Suggestion};
-use super::{Config, Server};
+use super::layer::{Entry, Layer};
+use super::source::{Program, Scope};
+use super::suggested::SUGGESTED;
 use crate::policy::{Options, Policy, Restriction, RestrictionKind, Rule, Rules, ServerRules};
-
-/// An entry, with its layer and that layer's rank.
-#[derive(Clone, Copy)]
-struct Placed<'a> {
-    rank: usize,
-    source: &'a Source,
-    entry: &'a Entry,
-}
 
 #[derive(Default)]
 struct Merger {
@@ -45,116 +40,37 @@ pub(super) fn merge(layers: &[Layer]) -> Result<Config, Error> {
     }
     for (rank, layer) in trusted() {
         merger.add_agents(layer);
-        merger.add_rules(rank, layer);
+        match layer.source.program {
+            Program::Valetkey => merger.add_own_rules(rank, layer),
+            _ => merger.add_imported_limits(layer),
+        }
     }
     merger.list_the_rest(layers);
     Ok(merger.finish())
 }
 
 impl Merger {
-    fn add_server(&mut self, name: &str, entries: &[Placed]) -> Result<(), Error> {
-        // The page's document is the highest, but it may not replace a server.
-        let definitions = entries.iter().filter(|it| it.entry.defines());
-        let chosen = definitions.clone().max_by_key(|it| (it.source.scope != Scope::Page, it.rank));
-        let enabling = entries.iter().rfind(|it| it.entry.enabled == Some(true));
-        let suggestion = Suggestion::named(name).filter(|_| chosen.is_none());
-        let Some(&definer) = chosen.or(suggestion.and(enabling)) else {
-            return Self::check_undefined(entries, suggestion.is_some());
-        };
-        let shadowed = definitions.filter(|it| it.rank != definer.rank);
-        if shadowed.clone().any(|it| it.source.scope == Scope::Page) {
-            let place = &definer.entry.origin;
-            self.warn(format!("the Connectors page's {name} is ignored, since {place} defines it"));
-        }
-
-        let counting: Vec<_> = entries.iter().filter(|it| it.counts_beside(definer)).collect();
-        let users = |it: &Placed| {
-            it.entry.defines() && matches!(it.source.scope, Scope::Given | Scope::User)
-        };
-        let guest = !entries.iter().any(users) && !definer.source.is_operators();
-        let mut rules = ServerRules { guest, ..ServerRules::default() };
-        let mut server = suggestion.map(Suggestion::server).or(definer.entry.server().cloned());
-        for placed @ Placed { rank, source, entry } in counting.iter().copied() {
-            if source.is_operators() {
-                rules.agents = entry.agents.clone().or(rules.agents);
-                rules.tools.extend(ranked(&entry.tools, *rank));
-            }
-            let only_this =
-                |it: &Restriction| Restriction { servers: Some(vec![name.into()]), ..it.clone() };
-            self.restrictions.extend(entry.restrictions.iter().map(only_this));
-            if *rank == definer.rank || !entry.defines() {
-                placed.adjust(&mut rules, server.as_mut(), definer);
-            }
-        }
-
-        let refusal = counting.iter().find_map(|it| match &it.entry.definition {
-            Definition::Refused(cause) => Some(cause.clone()),
-            _ => None,
-        });
-        let state = match refusal {
-            _ if rules.disabled => State::Disabled,
-            Some(cause) => State::Refused(cause),
-            None => State::Enabled,
-        };
-        self.rules.servers.insert(name.to_owned(), rules);
-        self.config.inventory.push(Listing {
-            state,
-            server: server
-                .map(|it| Arc::new(Server { origin: definer.entry.origin.clone(), ..it })),
-            shadows: shadowed.rev().map(|it| Listing::of(it.entry, it.source)).collect(),
-            ..Listing::of(definer.entry, definer.source)
-        });
-        Ok(())
-    }
-
-    /// A found file may adjust a server that only some projects have. A given file has no such excuse.
-    fn check_undefined(entries: &[Placed], is_suggested: bool) -> Result<(), Error> {
-        let stray = entries.iter().find(|it| {
-            it.source.is_operators()
-                && it.source.scope == Scope::Given
-                && it.entry.enabled != Some(false)
-        });
-        match stray.filter(|_| !is_suggested) {
-            Some(Placed { entry: Entry { name, origin, .. }, .. }) => Err(Error::at(
-                origin,
-                format!("no file defines the server `{name}`; add its `url` or `command`"),
-            )),
-            None => Ok(()),
-        }
-    }
-
     fn add_agents(&mut self, layer: &Layer) {
+        let source = &layer.source;
         for (name, agent) in &layer.agents {
-            if !layer.source.is_operators() && (agent.key.is_some() || agent.identity.is_some()) {
-                let place = &layer.source.label;
-                self.warn(format!(
-                    "{place} may not set the key or identity of {name}; it is ignored"
-                ));
-            }
-            if layer.source.scope == Scope::Page {
-                continue;
-            }
-            let merged = self.config.agents.entry(name.clone()).or_default();
-            if layer.source.is_operators() {
+            if source.is_operators() {
+                let merged = self.config.agents.entry(name.clone()).or_default();
                 merged.key = agent.key.clone().or(merged.key.take());
                 merged.identity = agent.identity.clone().or(merged.identity.take());
+                continue;
+            }
+            if agent.key.is_some() || agent.identity.is_some() {
+                let place = &source.label;
+                self.warn(format!("{place} may not set the key or identity of the agent {name}"));
+            }
+            if source.scope != Scope::Page {
+                self.config.agents.entry(name.clone()).or_default();
             }
         }
     }
 
-    fn add_rules(&mut self, rank: usize, layer: &Layer) {
+    fn add_own_rules(&mut self, rank: usize, layer: &Layer) {
         let Layer { source, rules, .. } = layer;
-        if source.program != Program::Valetkey {
-            // A found file's limits reach the servers that its program supplies.
-            let supplied =
-                self.config.inventory.iter().filter(|it| it.source.program == source.program);
-            let supplied: Vec<_> = supplied.map(|listing| listing.name.clone()).collect();
-            let servers = (source.scope != Scope::Given).then_some(supplied);
-            let reach = |it: &Restriction| Restriction { servers: servers.clone(), ..it.clone() };
-            self.restrictions.extend(layer.restrictions.iter().map(reach));
-            return;
-        }
-
         let is_operators = source.is_operators();
         overlay(&mut self.rules.options, rules.options, is_operators);
         for (name, agent) in &rules.agents {
@@ -168,33 +84,43 @@ impl Merger {
         if is_operators {
             self.rules.tools.extend(ranked(&rules.tools, rank));
             self.rules.disabled_mcps.extend_from_slice(&rules.disabled_mcps);
-        } else {
-            let own = |Entry { name, agents, tools, .. }: &Entry| {
-                (
-                    name.clone(),
-                    ServerRules {
-                        agents: agents.clone(),
-                        tools: tools.clone(),
-                        ..Default::default()
-                    },
-                )
-            };
-            let rules = Rules { servers: layer.entries.iter().map(own).collect(), ..rules.clone() };
-            let kind = RestrictionKind::Rules(rules);
-            self.restrictions.push(Restriction {
-                source: source.label.clone(),
-                servers: None,
-                kind,
-            });
+            return;
         }
+        let servers = layer.entries.iter().map(|Entry { name, agents, tools, .. }| {
+            let (agents, tools) = (agents.clone(), tools.clone());
+            (name.clone(), ServerRules { agents, tools, ..ServerRules::default() })
+        });
+        let kind = RestrictionKind::Rules(Rules { servers: servers.collect(), ..rules.clone() });
+        self.restrictions.push(Restriction { source: source.label.clone(), servers: None, kind });
+    }
+
+    /// A given file's limits reach every server, and a found one's those that its program supplies.
+    fn add_imported_limits(&mut self, layer: &Layer) {
+        let is_reached = |listing: &&Listing| {
+            let is_built_in = |entry: &Entry| entry.is_built_in && entry.name == listing.name;
+            layer.source.scope == Scope::Given
+                || layer.source.program.limits(listing.source.program)
+                || layer.entries.iter().any(is_built_in)
+        };
+        let reached = self.config.inventory.iter().filter(is_reached);
+        let reached: Vec<_> = reached.map(|listing| listing.name.clone()).collect();
+
+        let lists = layer.server_lists.iter().map(|list| {
+            let disabled_mcps =
+                reached.iter().filter(|name| list.excludes(name)).cloned().collect();
+            let kind = RestrictionKind::Rules(Rules { disabled_mcps, ..Rules::default() });
+            Restriction { source: list.source.clone(), servers: None, kind }
+        });
+        let all = layer.restrictions.iter().cloned().chain(lists);
+        self.restrictions
+            .extend(all.map(|it| Restriction { servers: Some(reached.clone()), ..it }));
     }
 
     fn list_the_rest(&mut self, layers: &[Layer]) {
         for layer in layers.iter().rev().filter(|layer| !layer.trusted) {
             let defined = layer.entries.iter().filter(|entry| entry.defines());
-            let untrusted =
-                |entry| Listing { state: State::Untrusted, ..Listing::of(entry, &layer.source) };
-            self.config.inventory.extend(defined.map(untrusted));
+            let listings = defined.map(|entry| Listing::of(entry, &layer.source, State::Untrusted));
+            self.config.inventory.extend(listings);
         }
         let unused = SUGGESTED.into_iter().filter(|it| !self.rules.servers.contains_key(it.name));
         self.config.inventory.extend(unused.map(Listing::suggested));
@@ -243,34 +169,6 @@ impl Merger {
     }
 }
 
-impl Placed<'_> {
-    /// Whether this entry has a say about the server that `definer` defines.
-    fn counts_beside(&self, definer: Self) -> bool {
-        let Source { program, scope, .. } = *self.source;
-        match (scope, program) {
-            _ if self.rank == definer.rank => true,
-            (Scope::Given | Scope::Page, _) => !self.entry.defines(),
-            // A project that replaces one of the user's servers does not shed the user's rules.
-            (_, Program::Valetkey) => !self.entry.defines() || self.source.is_operators(),
-            // Other programs merge their own files' entries, so the limits of each hold.
-            _ => program == definer.source.program,
-        }
-    }
-
-    fn adjust(&self, rules: &mut ServerRules, server: Option<&mut Server>, definer: Self) {
-        let may_widen = self.rank == definer.rank || self.source.is_operators();
-        match self.entry.enabled {
-            Some(false) => rules.disabled = true,
-            Some(true) if may_widen => rules.disabled = false,
-            _ => {}
-        }
-        if let Some(server) = server.filter(|_| may_widen || self.source.scope != Scope::Page) {
-            server.required = self.entry.required.unwrap_or(server.required);
-            server.timeout = self.entry.timeout.unwrap_or(server.timeout);
-        }
-    }
-}
-
 fn ranked(rules: &[Rule], rank: usize) -> impl Iterator<Item = Rule> {
     rules.iter().map(move |rule| Rule { precedence: rank, ..rule.clone() })
 }
@@ -279,6 +177,8 @@ fn ranked(rules: &[Rule], rank: usize) -> impl Iterator<Item = Rule> {
 fn overlay(options: &mut Options, higher: Options, is_operators: bool) {
     options.search = higher.search.or(options.search);
     options.separator = higher.separator.or(options.separator);
-    options.read_only = higher.read_only.filter(|_| is_operators).or(options.read_only);
-    options.resources = higher.resources.filter(|_| is_operators).or(options.resources);
+    if is_operators {
+        options.read_only = higher.read_only.or(options.read_only);
+        options.resources = higher.resources.or(options.resources);
+    }
 }

@@ -13,6 +13,7 @@ use super::document::{Document, Node};
 use super::error::{Error, suggest};
 use super::fields::{self, check_name};
 use super::layer::{Definition, Entry, Layer};
+use super::oauth::OAuth;
 use super::server::{Local, Remote, Server, Transport};
 use super::source::{Program, Source};
 use crate::policy::{Effect, LimitRules, Options, Rule, Separator};
@@ -31,11 +32,7 @@ pub fn schema() -> serde_json::Value {
 }
 
 pub(super) fn read(document: &Document, source: Source) -> Result<Layer, Error> {
-    if let Some(error) = &document.repeated_key {
-        return Err(error.clone());
-    }
-    let root = document.root();
-    let file: shape::File = root.parse()?;
+    let (root, file) = (document.root(), file(document)?);
     let mut layer = Layer::new(source);
     for (name, Object(server)) in file.mcp {
         layer.entries.push(entry(&name, server, &root.at("mcp").at(&name))?);
@@ -61,6 +58,18 @@ pub(super) fn read(document: &Document, source: Source) -> Result<Layer, Error> 
     layer.rules.disabled_mcps = file.disabled_mcps;
     layer.rules.options = options(&root)?;
     Ok(layer)
+}
+
+pub(super) fn check_shape(document: &Document) -> Result<(), Error> {
+    file(document).map(drop)
+}
+
+pub(super) fn oauth(node: &Node) -> Result<OAuth, Error> {
+    oauth::read(&node.parse()?, node)
+}
+
+fn file(document: &Document) -> Result<shape::File, Error> {
+    document.repeated_key.clone().map_or_else(|| document.root().parse(), Err)
 }
 
 fn entry(name: &str, shape: shape::Server, node: &Node) -> Result<Entry, Error> {

@@ -4,39 +4,73 @@ use std::path::Path;
 
 use super::document::Document;
 use super::error::Error;
-use super::layer::Layer;
+use super::flags::parse_switch;
+use super::imported::{self, Context, SLIM};
+use super::layer::{Definition, Layer};
+use super::search::{self, Place};
+use super::server::Transport;
 use super::settings::Settings;
 use super::source::{Program, Scope, Source};
-use super::trust::Trust;
-use super::{native, page, search, variables};
-use crate::template::read_text;
+use super::trust::{Trust, Untrusted};
+use super::{Config, merge, native, page, variables};
+use crate::template::{Template, read_text};
 
 pub(super) struct Reader<'a> {
-    pub settings: &'a Settings,
+    settings: &'a Settings,
     /// A file to read as though it held this text.
-    pub draft: Option<(&'a Path, &'a str)>,
-    pub warnings: Vec<String>,
+    draft: Option<(&'a Path, &'a str)>,
+    /// Found files that should have counted, and could not be read.
+    broken: Vec<(Program, Error)>,
+    untrusted: Vec<Untrusted>,
+    warnings: Vec<String>,
 }
 
-impl Reader<'_> {
-    /// From the lowest layer to the highest.
-    pub fn layers(&mut self) -> Result<Vec<Layer>, Error> {
+impl<'a> Reader<'a> {
+    pub fn new(settings: &'a Settings, draft: Option<(&'a Path, &'a str)>) -> Self {
+        let warnings = settings.unknown_variables();
+        Self { settings, draft, broken: Vec::new(), untrusted: Vec::new(), warnings }
+    }
+
+    pub fn config(mut self) -> Result<Config, Error> {
         let settings = self.settings;
         let mut layers = if settings.config_given() { self.given()? } else { self.found()? };
         layers.extend(settings.tools.as_deref().map(variables::tools).transpose()?);
         layers.extend(settings.page_document.as_deref().map(page::read).transpose()?);
-        Ok(layers)
+        let mut config = merge::merge(&layers)?;
+
+        for (program, error) in self.broken {
+            let in_use = config.inventory.iter().filter(|it| config.servers.contains_key(&it.name));
+            let mut reached =
+                in_use.filter(|it| it.is_defined() && program.limits(it.source.program));
+            if let Some(listing) = reached.next().filter(|_| program.has_shared_limits()) {
+                let (name, switch) = (&listing.name, program.switch());
+                return Err(Error::new(format!(
+                    "{error}. That file could limit {name}, so repair it or set {switch}=false"
+                )));
+            }
+            self.warnings.push(format!("{error}. That file is skipped"));
+        }
+        config.warnings.splice(..0, self.warnings);
+        Ok(Config { untrusted: self.untrusted, ..config })
     }
 
     fn given(&self) -> Result<Vec<Layer>, Error> {
         let environment = &self.settings.environment;
-        let mut layers = Vec::new();
+        let mut texts = Vec::new();
         for path in search::given(self.settings)? {
-            let text = self.text(&path)?;
-            layers.push(self.parse(Source::file(path, Program::Valetkey, Scope::Given), &text)?);
+            texts.push((self.text(&path)?, Source::file(path, Program::Valetkey, Scope::Given)));
         }
-        if let Some(text) = &self.settings.config_json {
-            layers.push(self.parse(Source::text("VALETKEY_CONFIG_JSON", Scope::Given), text)?);
+        let inline = Source::text("VALETKEY_CONFIG_JSON", Scope::Given);
+        texts.extend(self.settings.config_json.clone().map(|text| (text, inline)));
+
+        let mut layers = Vec::new();
+        for (text, source) in texts {
+            let document = self.document(&source, &text)?;
+            let program = imported::recognise(&document, source.path.as_deref());
+            let workspace = search::workspace_of_given(&document.folder, environment);
+            layers.push(
+                self.layer(&document, Place { source: Source { program, ..source }, workspace })?,
+            );
         }
         layers.extend(variables::servers(environment)?);
         Ok(layers)
@@ -45,20 +79,105 @@ impl Reader<'_> {
     fn found(&mut self) -> Result<Vec<Layer>, Error> {
         let trust = Trust::read(self.settings);
         let mut layers = Vec::new();
-        for source in search::places(&self.settings.environment) {
-            let Some(path) = source.path.clone().filter(|it| it.exists()) else { continue };
-            let text = self.text(&path)?;
-            let trusted = source.scope != Scope::Project || trust.covers(&path, &text);
-            layers.push(Layer { trusted, ..self.parse(source, &text)? });
+        for place in search::places(&self.settings.environment) {
+            let Source { program, scope, path, .. } = place.source.clone();
+            let is_draft = |path: &Path| self.draft.is_some_and(|(draft, _)| draft == path);
+            let Some(path) = path.filter(|path| path.is_file() || is_draft(path)) else { continue };
+            if !self.is_searched(program, &layers)? {
+                continue;
+            }
+            let text = self.text(&path);
+            let approved = |text: &String| is_draft(&path) || trust.covers(&path, text);
+            let trusted = scope != Scope::Project || text.as_ref().is_ok_and(approved);
+            let read = |text: String| {
+                let layer = self.layer(&self.document(&place.source, &text)?, place)?;
+                Ok((layer, text))
+            };
+            match text.and_then(read) {
+                Ok((layer, _)) if trusted => layers.push(layer),
+                // Without servers, another program's file can only take away.
+                Ok((layer, _)) if program != Program::Valetkey && layer.entries.is_empty() => {
+                    layers.push(Layer {
+                        agents: Default::default(),
+                        compat: Default::default(),
+                        ..layer
+                    });
+                }
+                Ok((layer, text)) => {
+                    let fix = "read it, then run `valetkey trust`";
+                    self.warnings.push(format!("{} is not trusted; {fix}", path.display()));
+                    self.untrusted.push(Untrusted::new(path, &text));
+                    layers.push(Layer { trusted: false, ..layer });
+                }
+                Err(error) if !trusted => {
+                    self.warnings.push(format!("{error}. That file is skipped"))
+                }
+                Err(error) if program == Program::Valetkey => return Err(error),
+                Err(error) => self.broken.push((program, error)),
+            }
         }
         layers.reverse();
         Ok(layers)
     }
 
-    fn parse(&self, source: Source, text: &str) -> Result<Layer, Error> {
+    /// valetkey's switches come before Matcha's, and for each the variable before the files.
+    fn is_searched(&self, program: Program, higher: &[Layer]) -> Result<bool, Error> {
+        let variable = |name: String| {
+            let value = self.settings.environment.get(&name).map(parse_switch);
+            value.transpose().map_err(|cause| Error::at(name, cause))
+        };
+        let files = |owner| {
+            let own = higher.iter().filter(|layer| layer.trusted && layer.source.program == owner);
+            own.filter_map(|layer| layer.compat.get(&program).copied()).next()
+        };
+        let matchas = format!("MATCHA_{}_MCPS_ENABLED", program.to_string().to_uppercase());
+        let matchas = Program::MATCHA_IMPORTS.contains(&program).then(|| variable(matchas));
+        let switches = [
+            variable(program.switch())?,
+            files(Program::Valetkey),
+            matchas.transpose()?.flatten(),
+            files(Program::Matcha),
+        ];
+        Ok(program == Program::Valetkey || switches.into_iter().flatten().next().unwrap_or(true))
+    }
+
+    fn layer(&self, document: &Document, place: Place) -> Result<Layer, Error> {
+        let Place { source, workspace } = place;
+        let is_projects = source.scope == Scope::Project;
+        let mut layer = if source.program == Program::Valetkey {
+            native::read(document, source)?
+        } else {
+            let slim_base = (is_projects && source.label.contains(SLIM)).then(|| self.users_slim());
+            let (environment, slim_base) = (&self.settings.environment, slim_base.flatten());
+            imported::read(
+                document,
+                source,
+                &Context { environment, workspace: &workspace, slim_base },
+            )?
+        };
+        // A project's commands start in the project, whichever of its folders valetkey started in.
+        for entry in layer.entries.iter_mut().filter(|_| is_projects) {
+            if let Definition::Server(server) = &mut entry.definition
+                && let Transport::Local(local) = &mut server.transport
+            {
+                local.folder.clone_from(&workspace);
+                local.cwd.get_or_insert_with(|| Template::literal(""));
+            }
+        }
+        Ok(layer)
+    }
+
+    fn users_slim(&self) -> Option<Document> {
+        let sources = search::places(&self.settings.environment).into_iter().map(|it| it.source);
+        let mut users = sources.filter(|it| it.scope == Scope::User && it.label.contains(SLIM));
+        users
+            .find_map(|source| self.document(&source, &self.text(source.path.as_ref()?).ok()?).ok())
+    }
+
+    fn document(&self, source: &Source, text: &str) -> Result<Document, Error> {
         let current = &self.settings.environment.current_folder;
         let folder = source.path.as_ref().and_then(|path| path.parent()).unwrap_or(current);
-        native::read(&Document::parse(&source.label, text, &current.join(folder))?, source)
+        Document::parse(&source.label, text, &current.join(folder))
     }
 
     fn text(&self, path: &Path) -> Result<String, Error> {

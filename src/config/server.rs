@@ -7,7 +7,7 @@ use super::oauth::OAuth;
 use crate::secret::REDACTED;
 use crate::template::{Origin, Template, credentials_in, label_of_argument};
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Server {

@@ -132,6 +132,13 @@ impl Settings {
             || self.environment.iter().any(|(name, _)| variables::server_setting(name).is_some())
     }
 
+    /// The same settings, but with the search for the user's and the project's files.
+    pub fn without_given_config(self) -> Self {
+        let environment =
+            self.environment.without(|name| variables::server_setting(name).is_some());
+        Self { config: Vec::new(), config_json: None, environment, ..self }
+    }
+
     /// The name of every variable that is a setting, but for those that define a server.
     pub fn variable_names() -> Vec<String> {
         let flags = Flags::augment_args(Command::new("serve"));

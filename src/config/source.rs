@@ -70,6 +70,19 @@ impl Program {
         Self::McpJson,
     ];
 
+    /// The programs whose files Matcha reads too, and has switches for.
+    pub(super) const MATCHA_IMPORTS: [Self; 2] = [Self::Claude, Self::Cursor];
+
+    /// Whether the limits in this program's files reach the servers that `supplier`'s files define.
+    pub(super) fn limits(self, supplier: Self) -> bool {
+        self == supplier || (self, supplier) == (Self::Claude, Self::McpJson)
+    }
+
+    /// Whether one of its files can limit a server that another defines.
+    pub(super) fn has_shared_limits(self) -> bool {
+        matches!(self, Self::OpenCode | Self::Claude | Self::Codex | Self::Gemini)
+    }
+
     /// The variable that turns the search for its files off.
     pub(super) fn switch(self) -> String {
         format!("VALETKEY_COMPAT_{}", self.to_string().to_uppercase())

@@ -33,7 +33,11 @@ fn server(environment: &Environment, name: &str) -> Result<Layer, Error> {
     let url_variable = format!("{SERVER_PREFIX}{name}_URL");
     let headers_variable = format!("{SERVER_PREFIX}{name}_HEADERS");
     let template = |variable: &str, text: &str| {
-        let template = Template::parse(text.trim(), Syntax::default(), &environment.current_folder);
+        let template = Template::parse(
+            text.trim(),
+            Syntax { bare: true, ..Syntax::default() },
+            &environment.current_folder,
+        );
         let template =
             template.map_err(|cause| Error::at(variable, format!("the value {cause}")))?;
         Ok(template.written_at(Origin::new(variable)))

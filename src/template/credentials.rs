@@ -50,7 +50,7 @@ pub fn marks_credential(name: &str) -> bool {
 }
 
 /// Whether `value` reads like the output of a random generator, and not like a path or an address.
-pub(super) fn looks_generated(value: &str) -> bool {
+pub fn looks_generated(value: &str) -> bool {
     let is_path = ["/", "./", "../", "~/"].iter().any(|start| value.starts_with(start));
     let is_host = value.rsplit_once('.').is_some_and(|(_, last)| {
         let domain = last.split([':', '/']).next().unwrap_or(last);

@@ -1,0 +1,183 @@
+//! `valetkey add`.
+
+use clap::ValueEnum;
+use serde_json::{Map, Value, json};
+
+use super::{Scope, load_and_warn, settings_for_editing};
+use crate::cli::output;
+use crate::config::edit::{self, Edit, Vault};
+use crate::config::{Config, check_name, check_url};
+use crate::template::label_of_argument;
+
+pub const EXAMPLES: &str = "Examples:
+  valetkey add acme https://mcp.acme.dev --client-id desktop --scope \"read write\"
+  valetkey add docs https://mcp.context7.com/mcp --no-oauth -H 'CONTEXT7_API_KEY={env:CONTEXT7_API_KEY}'
+  valetkey add fs -e LOG=warn -- npx -y @modelcontextprotocol/server-filesystem ~/notes";
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("address").args(["url", "command"]).required(true))]
+#[command(override_usage = "valetkey add [OPTIONS] <NAME> <URL>
+       valetkey add [OPTIONS] <NAME> -- <COMMAND>...")]
+pub struct Arguments {
+    /// Letters, digits, - and _
+    #[arg(value_parser = name)]
+    name: String,
+    /// A remote server's address
+    #[arg(value_parser = url)]
+    url: Option<String>,
+    /// A local server's program and its arguments
+    #[arg(last = true)]
+    command: Vec<String>,
+    /// A header, as 'Name: value' or 'Name=value'
+    #[arg(short = 'H', long, value_parser = header, conflicts_with = "command")]
+    header: Vec<(String, String)>,
+    /// A local server's variable, as NAME=value, or NAME to pass yours on
+    #[arg(short, long, value_name = "VARIABLE", value_parser = variable, conflicts_with = "url")]
+    env: Vec<(String, String)>,
+    /// The transport [default: found by trying]
+    #[arg(short, long, conflicts_with = "command")]
+    transport: Option<Transport>,
+    /// Never sign in with OAuth
+    #[arg(long, conflicts_with_all = ["command", "client_id", "client_secret", "oauth_scope"])]
+    no_oauth: bool,
+    /// An OAuth client that is registered already
+    #[arg(long, value_name = "ID", conflicts_with = "command")]
+    client_id: Option<String>,
+    /// That client's secret
+    #[arg(long, value_name = "SECRET", requires = "client_id", allow_hyphen_values = true)]
+    client_secret: Option<String>,
+    /// The OAuth scopes to ask for
+    #[arg(long, value_name = "SCOPES", conflicts_with = "command")]
+    oauth_scope: Vec<String>,
+    /// The file to write, user or project [default: user]. Any other value is an OAuth scope
+    #[arg(short, long)]
+    scope: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Transport {
+    Http,
+    Sse,
+}
+
+pub fn run(mut arguments: Arguments) -> anyhow::Result<()> {
+    let scope = arguments.take_scope();
+    let settings = settings_for_editing()?;
+    let path = match scope {
+        Scope::User => edit::user_file(&settings)?,
+        Scope::Project => edit::project_file(&settings),
+    };
+    let name = &arguments.name;
+    let mut vault = Vault::new(&settings, &path, name);
+    let entry = match &arguments.url {
+        Some(url) => arguments.remote(url, &mut vault),
+        None => arguments.local(&mut vault),
+    };
+
+    let edit = Edit::open(&settings, &path)?;
+    edit.document.add(name, entry)?;
+    edit.preview()?;
+    let credentials = vault.save()?;
+    edit.save()?;
+
+    output::print(format_args!("Added {name} to {}", path.display()))?;
+    if let Some(folder) = credentials {
+        output::say(format_args!("Its credentials are in {}, for you alone.", folder.display()));
+    }
+    advise(&load_and_warn(&settings)?, name, &path);
+    Ok(())
+}
+
+fn advise(config: &Config, name: &str, path: &std::path::Path) {
+    let source = config.listing(name).ok().map(|listing| &listing.source);
+    match (config.server(name), source.filter(|source| source.path.as_deref() != Some(path))) {
+        (Ok(_), Some(other)) => output::warn(format_args!("the {name} in {} wins", other.label)),
+        (Ok(_), None) => output::say(format_args!("Try it with `valetkey doctor {name}`.")),
+        (Err(cause), _) => output::warn(cause),
+    }
+}
+
+impl Arguments {
+    /// Moves each `--scope` that names no file to the OAuth scopes.
+    fn take_scope(&mut self) -> Scope {
+        let mut files = Vec::new();
+        for value in std::mem::take(&mut self.scope) {
+            match Scope::from_str(&value, false) {
+                Ok(scope) => files.push(scope),
+                Err(_) if self.url.is_some() && !self.no_oauth => self.oauth_scope.push(value),
+                Err(_) => wrong_usage("without OAuth, --scope must be `user` or `project`"),
+            }
+        }
+        if files.contains(&Scope::User) && files.contains(&Scope::Project) {
+            wrong_usage("give either --scope user or --scope project");
+        }
+        files.pop().unwrap_or(Scope::User)
+    }
+
+    fn remote(&self, url: &str, vault: &mut Vault) -> Value {
+        let kind = if self.transport == Some(Transport::Sse) { "sse" } else { "remote" };
+        let mut entry = json!({ "type": kind, "url": vault.hide_word("", url) });
+        if !self.header.is_empty() {
+            entry["headers"] = hidden(&self.header, vault);
+        }
+        let secret = self.client_secret.as_ref().map(|it| vault.hide_value("clientSecret", it));
+        let scope = Some(self.oauth_scope.join(" ")).filter(|scope| !scope.is_empty());
+        let oauth =
+            [("clientId", self.client_id.clone()), ("clientSecret", secret), ("scope", scope)];
+        let oauth: Map<_, _> =
+            oauth.into_iter().filter_map(|(key, it)| Some((key.to_owned(), it?.into()))).collect();
+        if self.no_oauth {
+            entry["oauth"] = false.into();
+        } else if !oauth.is_empty() {
+            entry["oauth"] = oauth.into();
+        }
+        entry
+    }
+
+    fn local(&self, vault: &mut Vault) -> Value {
+        let labels = [""].into_iter().chain(self.command.iter().map(|it| label_of_argument(it)));
+        let words = labels.zip(&self.command).map(|(label, word)| {
+            vault.hide_word(if word.starts_with("--") { "" } else { label }, word)
+        });
+        let mut entry = json!({ "type": "local", "command": words.collect::<Vec<_>>() });
+        if !self.env.is_empty() {
+            entry["environment"] = hidden(&self.env, vault);
+        }
+        entry
+    }
+}
+
+fn hidden(values: &[(String, String)], vault: &mut Vault) -> Value {
+    values.iter().map(|(name, value)| (name, vault.hide_value(name, value))).collect()
+}
+
+fn wrong_usage(message: &str) -> ! {
+    clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{message}\n")).exit()
+}
+
+fn name(text: &str) -> Result<String, String> {
+    check_name(text).map(|()| text.to_owned()).map_err(|cause| format!("it {cause}"))
+}
+
+fn url(text: &str) -> Result<String, String> {
+    let fix = "For a local server, put `--` before the command";
+    check_url(text).map(|()| text.to_owned()).map_err(|cause| format!("it {cause}. {fix}"))
+}
+
+fn header(text: &str) -> Result<(String, String), &'static str> {
+    let parts = text.split_once([':', '=']).map(|(name, value)| (name.trim(), value.trim()));
+    match parts.filter(|(name, _)| http::HeaderName::try_from(*name).is_ok()) {
+        // The shell has replaced a variable that is not set.
+        Some((_, "" | "Bearer")) => Err("its value is blank; to name a variable, write {env:NAME}"),
+        Some((name, value)) => Ok((name.to_owned(), value.to_owned())),
+        None => Err("write it as 'Name: value'"),
+    }
+}
+
+fn variable(text: &str) -> Result<(String, String), &'static str> {
+    match text.split_once('=') {
+        Some(("", _)) => Err("write it as NAME=value"),
+        Some((name, value)) => Ok((name.to_owned(), value.to_owned())),
+        None => Ok((text.to_owned(), format!("{{env:{text}}}"))),
+    }
+}

@@ -1,0 +1,229 @@
+//! `valetkey list` and `valetkey inspect`.
+
+use std::collections::BTreeMap;
+
+use anstyle::Style;
+use serde::Serialize;
+
+use super::load_and_warn;
+use crate::cli::output::{self, BAD, BOLD, DIM, GOOD, PLAIN, Table, WARNING, paint};
+use crate::config::{Config, Flags, Listing, Program, Scope, Settings, State, Transport};
+use crate::credentials::{self, Status, Store};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Only this server
+    name: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Row {
+    name: String,
+    state: &'static str,
+    sign_in: Option<String>,
+    scope: Scope,
+    program: Program,
+    transport: Option<&'static str>,
+    address: Option<String>,
+    file: Option<String>,
+    /// Why it cannot be used as it stands.
+    problem: Option<String>,
+    #[serde(flatten)]
+    details: Option<Details>,
+}
+
+#[derive(Serialize)]
+struct Details {
+    origin: String,
+    variables: Vec<String>,
+    shadows: Vec<Shadow>,
+    agents: BTreeMap<String, Access>,
+}
+
+#[derive(Serialize)]
+struct Shadow {
+    origin: String,
+    program: Program,
+}
+
+#[derive(Serialize)]
+struct Access {
+    allowed: bool,
+    rule: String,
+}
+
+pub async fn list(arguments: Arguments) -> anyhow::Result<()> {
+    let rows = rows(&arguments, false).await?;
+    if arguments.json {
+        return Ok(output::print_json(&rows)?);
+    }
+    let mut table = Table::new(["NAME", "STATE", "SIGN-IN", "SCOPE", "ADDRESS", "FILE"]);
+    for row in &rows {
+        let or_dash = |text: &Option<String>| text.clone().unwrap_or_else(|| "-".to_owned());
+        table.row([
+            (PLAIN, row.name.clone()),
+            row.state(),
+            (PLAIN, or_dash(&row.sign_in)),
+            (PLAIN, row.scope()),
+            (PLAIN, shortened(or_dash(&row.address))),
+            (DIM, or_dash(&row.file)),
+        ]);
+    }
+    output::print(table)?;
+    for row in rows.iter().filter(|row| row.state == State::Enabled.as_str()) {
+        row.problem
+            .iter()
+            .for_each(|problem| output::warn(format_args!("{}: {problem}", row.name)));
+    }
+    Ok(())
+}
+
+pub async fn inspect(arguments: Arguments) -> anyhow::Result<()> {
+    let rows = rows(&arguments, true).await?;
+    if arguments.json {
+        return Ok(output::print_json(&rows)?);
+    }
+    Ok(output::print(rows.iter().map(Row::paragraph).collect::<Vec<_>>().join("\n\n"))?)
+}
+
+async fn rows(arguments: &Arguments, with_details: bool) -> anyhow::Result<Vec<Row>> {
+    let mut settings = Settings::load(Flags::default())?;
+    let store = Store::open(&settings).await?;
+    settings.page_document = store.page_document().await?;
+    let config = load_and_warn(&settings)?;
+    arguments.name.iter().try_for_each(|name| config.listing(name).map(drop))?;
+
+    let mut rows = Vec::new();
+    let is_wanted = |it: &&Listing| arguments.name.as_ref().is_none_or(|name| *name == it.name);
+    for listing in config.inventory.iter().filter(is_wanted) {
+        let server = listing.server.as_deref();
+        let problem = problem(listing);
+        let status = match server.filter(|_| listing.state == State::Enabled && problem.is_none()) {
+            Some(server) => credentials::status(server, &store).await,
+            None => Ok(Status::NotUsed),
+        };
+        rows.push(Row {
+            name: listing.name.clone(),
+            state: listing.state.as_str(),
+            sign_in: status
+                .as_ref()
+                .ok()
+                .filter(|it| !matches!(it, Status::NotUsed))
+                .map(Status::to_string),
+            scope: listing.source.scope,
+            program: listing.source.program,
+            transport: server.map(|server| match &server.transport {
+                Transport::Remote(remote) if remote.sse => "sse",
+                Transport::Remote(_) => "http",
+                Transport::Local(_) => "stdio",
+            }),
+            address: server.map(|server| server.address()),
+            file: (listing.state != State::Suggested).then(|| listing.source.label.clone()),
+            problem: problem.or(status.err().map(|error| error.to_string())),
+            details: with_details.then(|| details(listing, &config)),
+        });
+    }
+    store.settle().await;
+    Ok(rows)
+}
+
+/// Only the templates of a server in use may be expanded.
+fn problem(listing: &Listing) -> Option<String> {
+    let failure = match (&listing.state, listing.server.as_deref()) {
+        (State::Refused(cause), _) => return Some(cause.clone()),
+        (State::Enabled, Some(server)) if server.remote().is_some() => server.endpoint().err(),
+        (State::Enabled, Some(server)) => server.launch().err(),
+        _ => None,
+    };
+    failure.map(|failure| failure.to_string())
+}
+
+fn details(listing: &Listing, config: &Config) -> Details {
+    let shadow =
+        |it: &Listing| Shadow { origin: it.origin.to_string(), program: it.source.program };
+    let access = |agent: &str| {
+        let verdict = config.policy.server_access(agent, &listing.name);
+        (agent.to_owned(), Access { allowed: verdict.allows(), rule: verdict.rule.to_string() })
+    };
+    Details {
+        origin: listing.origin.to_string(),
+        variables: listing.server.iter().flat_map(|server| server.variables()).collect(),
+        shadows: listing.shadows.iter().map(shadow).collect(),
+        agents: config
+            .agent_names()
+            .into_iter()
+            .filter(|_| listing.is_defined())
+            .map(access)
+            .collect(),
+    }
+}
+
+impl Row {
+    fn state(&self) -> (Style, String) {
+        match self.state {
+            "enabled" if self.problem.is_none() => (GOOD, self.state.to_owned()),
+            "enabled" => (BAD, "(unavailable)".to_owned()),
+            "refused" | "untrusted" => (WARNING, format!("({})", self.state)),
+            state => (DIM, format!("({state})")),
+        }
+    }
+
+    fn scope(&self) -> String {
+        match self.scope {
+            Scope::Project => "(project)".to_owned(),
+            Scope::Suggested => "-".to_owned(),
+            scope => scope.to_string(),
+        }
+    }
+
+    fn paragraph(&self) -> String {
+        let mut table = Table::default();
+        let mut line = |label: &str, style, text: &str| {
+            if !text.is_empty() {
+                table.row([(PLAIN, ""), (DIM, label), (style, text)]);
+            }
+        };
+        line(
+            self.transport.unwrap_or_default(),
+            PLAIN,
+            self.address.as_deref().unwrap_or_default(),
+        );
+        line("sign-in", PLAIN, self.sign_in.as_deref().unwrap_or_default());
+        line("problem", BAD, self.problem.as_deref().unwrap_or_default());
+        if let Some(Details { origin, variables, shadows, agents }) = &self.details {
+            line("reads", PLAIN, &variables.join(", "));
+            line("from", PLAIN, origin);
+            for Shadow { origin, program } in shadows {
+                line("shadows", PLAIN, &format!("{origin} [{program}]"));
+            }
+            let mut groups = BTreeMap::<_, Vec<&str>>::new();
+            for (agent, access) in agents {
+                groups.entry((!access.allowed).then_some(&access.rule)).or_default().push(agent);
+            }
+            for (rule, agents) in groups {
+                match rule {
+                    None => line("on for", PLAIN, &agents.join(", ")),
+                    Some(rule) => {
+                        line("off for", PLAIN, &format!("{}, by {rule}", agents.join(", ")))
+                    }
+                }
+            }
+        }
+        let (style, state) = self.state();
+        let scope = if self.scope == Scope::Project { " (project)" } else { "" };
+        let (name, state) = (paint(BOLD, &self.name), paint(style, state));
+        format!("{name} [{}]{scope} {state}\n{table}", self.program)
+    }
+}
+
+/// `inspect` has the whole address.
+fn shortened(address: String) -> String {
+    const WIDEST: usize = 48;
+    match address.chars().count() {
+        ..=WIDEST => address,
+        _ => address.chars().take(WIDEST - 1).chain(['…']).collect(),
+    }
+}

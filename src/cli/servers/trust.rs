@@ -1,0 +1,34 @@
+//! `valetkey trust`.
+
+use super::{load_and_warn, settings_for_editing};
+use crate::cli::output::{self, DIM, PLAIN, Table};
+use crate::config;
+
+pub fn run() -> anyhow::Result<()> {
+    let settings = settings_for_editing()?;
+    let config = config::load(&settings)?;
+    if config.untrusted.is_empty() {
+        config.warnings.iter().for_each(output::warn);
+        return Ok(output::print("No file here is waiting to be trusted.")?);
+    }
+    for file in &config.untrusted {
+        file.trust(&settings)?;
+        output::print(format_args!("Trusted {}", output::paint(PLAIN, file.path.display())))?;
+        for listing in
+            config.inventory.iter().filter(|it| it.source.path.as_ref() == Some(&file.path))
+        {
+            let Some(server) = &listing.server else { continue };
+            let variables = server.variables().join(", ");
+            let reads = if variables.is_empty() { variables } else { format!("reads {variables}") };
+            let mut row = Table::default();
+            row.row([
+                (PLAIN, ""),
+                (PLAIN, &*listing.name),
+                (PLAIN, &server.address()),
+                (DIM, &reads),
+            ]);
+            output::print(row)?;
+        }
+    }
+    load_and_warn(&settings).map(drop)
+}

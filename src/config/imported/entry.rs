@@ -1,0 +1,149 @@
+//! One server's entry. The dialects' keys do not clash, so one reader takes them all.
+
+use std::path::Path;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::{names, restriction, transport, without_arguments};
+use crate::config::document::Node;
+use crate::config::layer::{Definition, Entry};
+use crate::config::server::DEFAULT_TIMEOUT;
+use crate::config::{Error, Server, fields};
+use crate::policy::{Effect, RestrictionKind, Rule, Rules, ServerRules};
+use crate::template::Syntax;
+
+const HELPER: &str =
+    "runs a program for headers, which valetkey does not; use {file:PATH} in `headers`";
+const ELSEWHERE: &str = "runs the server on another machine, which valetkey cannot; give its URL";
+
+/// Keys that valetkey cannot honour: each with the value that asks for nothing, and the fix.
+const UNSUPPORTED: [(&str, &str, &str); 6] = [
+    ("headersHelper", "", HELPER),
+    ("http_headers_helper", "", HELPER),
+    ("sandboxEnabled", "false", "asks for a sandbox, which valetkey lacks; run it in a container"),
+    (
+        "authProviderType",
+        "dynamic_discovery",
+        "needs Google's sign-in; send the token in `headers`",
+    ),
+    ("experimental_environment", "local", ELSEWHERE),
+    ("environment_id", "local", ELSEWHERE),
+];
+
+pub(super) fn read(name: &str, node: &Node, workspace: &Path) -> Result<Entry, Error> {
+    node.entries()?;
+    let mut entry = Entry::new(name, node.origin());
+    entry.enabled = enabled(node)?;
+    if let Some(refusal) = unsupported(node) {
+        return Ok(refused(name, node, &refusal));
+    }
+    if let Some(transport) = transport::read(node, workspace)? {
+        let mut server = Server::new(name, transport);
+        server.secrets = fields::templates(&node.at("secrets"), Syntax::default())?;
+        entry.definition = Definition::Server(server.into());
+    }
+    entry.required = node.at("required").parse()?;
+    entry.timeout = timeout(node)?;
+
+    for key in ["includeTools", "enabled_tools"] {
+        let only = tool_names(&node.at(key))?.map(RestrictionKind::Only);
+        entry.restrictions.extend(only.map(|kind| restriction(&node.at(key), kind)));
+    }
+    for key in ["excludeTools", "disabled_tools", "disabledTools"] {
+        let except = tool_names(&node.at(key))?.map(RestrictionKind::Except);
+        entry.restrictions.extend(except.map(|kind| restriction(&node.at(key), kind)));
+    }
+    let rules = ServerRules {
+        agents: names(&node.at("agents"))?,
+        tools: tools(node)?,
+        ..Default::default()
+    };
+    if rules.agents.is_some() || !rules.tools.is_empty() {
+        let rules = Rules { servers: [(name.to_owned(), rules)].into(), ..Rules::default() };
+        entry.restrictions.push(restriction(node, RestrictionKind::Rules(rules)));
+    }
+    Ok(entry)
+}
+
+pub(super) fn refused(name: &str, node: &Node, cause: &Error) -> Entry {
+    Entry {
+        definition: Definition::Refused(cause.to_string()),
+        enabled: enabled(node).unwrap_or_default(),
+        ..Entry::new(name, node.origin())
+    }
+}
+
+fn enabled(node: &Node) -> Result<Option<bool>, Error> {
+    let disabled: Option<bool> = node.at("disabled").parse()?;
+    Ok([node.at("enabled").parse()?, disabled.map(|it| !it)].into_iter().flatten().min())
+}
+
+fn unsupported(node: &Node) -> Option<Error> {
+    let kind = node.at("type");
+    if ["ws", "sdk"].iter().any(|name| kind.value == name) {
+        return Some(kind.error("is a transport that valetkey lacks; use HTTP, SSE or a command"));
+    }
+    UNSUPPORTED.iter().find_map(|(key, harmless, fix)| {
+        let node = node.at(key);
+        (node.exists() && node.text().ok().as_deref() != Some(harmless)).then(|| node.error(fix))
+    })
+}
+
+fn tool_names(node: &Node) -> Result<Option<Vec<String>>, Error> {
+    let bare =
+        |tools: Vec<String>| tools.iter().map(|it| without_arguments(it).to_owned()).collect();
+    Ok(names(node)?.map(bare))
+}
+
+/// `tools` as a list of the only ones, as switches, or as Codex's approval modes.
+fn tools(entry: &Node) -> Result<Vec<Rule>, Error> {
+    let tools = entry.at("tools");
+    if tools.value.is_array() {
+        let listed: Vec<String> = tools.parse()?;
+        let rest = (!listed.iter().any(|tool| tool == "*")).then(|| Rule::new("*", false));
+        return Ok(listed.into_iter().map(|tool| Rule::new(tool, true)).chain(rest).collect());
+    }
+    let mut rules = Vec::new();
+    let default = approval(&entry.at("default_tools_approval_mode"))?;
+    rules.extend(default.filter(|it| *it == Effect::Ask).map(|effect| Rule::new("*", effect)));
+    for (pattern, node) in tools.entries()? {
+        let effect = match node.value {
+            Value::Object(_) if node.at("enabled").value == false => Some(Effect::Off),
+            Value::Object(_) if node.at("arguments").exists() || node.at("max_calls").exists() => {
+                return Err(node.error("has limits that only mcp.json can hold; move them there"));
+            }
+            Value::Object(_) => approval(&node.at("approval_mode"))?,
+            _ => Some(super::opencode::action(&node)?),
+        };
+        rules.extend(effect.map(|effect| Rule::new(pattern, effect)));
+    }
+    Ok(rules)
+}
+
+/// `writes` asks for the tools that are not read-only. Asking for all is the nearest safe rule.
+fn approval(mode: &Node) -> Result<Option<Effect>, Error> {
+    let effect =
+        |mode: String| if mode == "auto" || mode == "approve" { Effect::On } else { Effect::Ask };
+    Ok(mode.parse::<Option<String>>()?.map(effect))
+}
+
+/// valetkey has one limit on silence, so it takes the longer of the start's and a call's.
+fn timeout(entry: &Node) -> Result<Option<Duration>, Error> {
+    let timeout = entry.at("timeout");
+    let (call, start) = match timeout.value {
+        Value::Object(_) => (timeout.at("execution"), timeout.at("startup")),
+        _ => (timeout, entry.at("startup_timeout_ms")),
+    };
+    let call = duration(&entry.at("tool_timeout_sec"), 1.0)?.or(duration(&call, 0.001)?);
+    let start = duration(&entry.at("startup_timeout_sec"), 1.0)?.or(duration(&start, 0.001)?);
+    Ok(start.map(|start| start.max(call.unwrap_or(DEFAULT_TIMEOUT))).or(call))
+}
+
+fn duration(node: &Node, seconds_each: f64) -> Result<Option<Duration>, Error> {
+    let Some(count) = node.parse::<Option<f64>>()? else { return Ok(None) };
+    match Duration::try_from_secs_f64(count * seconds_each) {
+        Ok(duration) => Ok(Some(duration).filter(|it| !it.is_zero())),
+        Err(_) => Err(node.error("is not a length of time; write a number above 0")),
+    }
+}
