@@ -1,12 +1,12 @@
 //! The latest calls, and the totals of the last minutes, in memory for the Connectors page.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::audit::milliseconds;
 use super::call::Summary;
@@ -18,9 +18,11 @@ const BUCKET_SECONDS: i64 = 5;
 
 static FEED: OnceLock<Mutex<Feed>> = OnceLock::new();
 
-#[derive(Clone, Debug, Serialize)]
+/// Its fields are named as in the audit line.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Entry {
     /// Counts from 1, so a reader can tell how many calls it missed.
+    #[serde(skip_deserializing)]
     pub seq: u64,
     pub time: Timestamp,
     pub agent: String,
@@ -43,6 +45,12 @@ pub struct Bucket {
     pub total_duration_ms: f64,
 }
 
+impl Bucket {
+    fn empty(start: i64) -> Self {
+        Self { start, ..Self::default() }
+    }
+}
+
 /// Keeps calls from now on.
 pub fn start() {
     FEED.get_or_init(Mutex::default);
@@ -59,47 +67,58 @@ pub fn buckets() -> Vec<Bucket> {
     FEED.get().map(|feed| feed.lock().buckets(Timestamp::now())).unwrap_or_default()
 }
 
-pub(super) fn record(call: &Summary<'_>, duration: Duration) {
-    if let Some(feed) = FEED.get() {
-        feed.lock().record(call, duration, Timestamp::now());
+/// Keeps the call of another process's audit line. Any other line is ignored.
+pub fn replay(line: &str) {
+    if let (Some(feed), Ok(entry)) = (FEED.get(), serde_json::from_str(line)) {
+        feed.lock().add(entry);
     }
+}
+
+pub(super) fn record(call: &Summary<'_>, duration: Duration) {
+    let Some(feed) = FEED.get() else { return };
+    let entry = Entry {
+        seq: 0,
+        time: Timestamp::now(),
+        agent: call.agent.to_owned(),
+        server: call.server.to_owned(),
+        method: call.method.to_owned(),
+        tool: label(call.tool),
+        outcome: call.outcome,
+        duration_ms: milliseconds(duration),
+        rule: call.rule.map(label),
+    };
+    feed.lock().add(entry);
 }
 
 #[derive(Default)]
 struct Feed {
     entries: VecDeque<Entry>,
-    /// Only those with calls.
-    buckets: VecDeque<Bucket>,
+    /// By start, and only those with calls.
+    buckets: BTreeMap<i64, Bucket>,
 }
 
 impl Feed {
-    fn record(&mut self, call: &Summary<'_>, duration: Duration, time: Timestamp) {
-        let entry = Entry {
-            seq: self.entries.back().map_or(0, |last| last.seq) + 1,
-            time,
-            agent: call.agent.to_owned(),
-            server: call.server.to_owned(),
-            method: call.method.to_owned(),
-            tool: label(call.tool),
-            outcome: call.outcome,
-            duration_ms: milliseconds(duration),
-            rule: call.rule.map(label),
-        };
-        let start = bucket_start(time);
-        let open = self.buckets.pop_back_if(|last| last.start == start);
-        let mut bucket = open.unwrap_or(Bucket { start, ..Bucket::default() });
+    fn add(&mut self, entry: Entry) {
+        let start = bucket_start(entry.time);
+        let bucket = self.buckets.entry(start).or_insert(Bucket::empty(start));
         bucket.calls += 1;
-        bucket.refused += u64::from(call.outcome == Outcome::Denied);
-        bucket.failed += u64::from(matches!(call.outcome, Outcome::Error | Outcome::ToolError));
+        bucket.refused += u64::from(entry.outcome == Outcome::Denied);
+        bucket.failed += u64::from(matches!(entry.outcome, Outcome::Error | Outcome::ToolError));
         bucket.total_duration_ms += entry.duration_ms;
-        push_keeping(BUCKETS, &mut self.buckets, bucket);
-        push_keeping(ENTRIES, &mut self.entries, entry);
+        if self.buckets.len() > BUCKETS {
+            self.buckets.pop_first();
+        }
+
+        let seq = self.entries.back().map_or(0, |last| last.seq) + 1;
+        if self.entries.len() == ENTRIES {
+            self.entries.pop_front();
+        }
+        self.entries.push_back(Entry { seq, ..entry });
     }
 
     fn buckets(&self, now: Timestamp) -> Vec<Bucket> {
         let starts = (0..BUCKETS as i64).rev().map(|age| bucket_start(now) - age * BUCKET_SECONDS);
-        let kept = |start| self.buckets.iter().find(|bucket| bucket.start == start).copied();
-        starts.map(|start| kept(start).unwrap_or(Bucket { start, ..Bucket::default() })).collect()
+        starts.map(|start| *self.buckets.get(&start).unwrap_or(&Bucket::empty(start))).collect()
     }
 }
 
@@ -107,46 +126,34 @@ fn bucket_start(time: Timestamp) -> i64 {
     time.as_second() / BUCKET_SECONDS * BUCKET_SECONDS
 }
 
-fn push_keeping<T>(most: usize, items: &mut VecDeque<T>, item: T) {
-    if items.len() == most {
-        items.pop_front();
-    }
-    items.push_back(item);
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn buckets_count_the_calls_that_are_no_longer_kept() {
+    fn buckets_count_calls_in_any_order_also_those_no_longer_kept() {
         let at = |second| Timestamp::from_second(second).unwrap();
-        let call = |outcome| Summary {
-            agent: "claude",
-            subject: None,
-            server: "docs",
-            method: "tools/call",
-            tool: "search",
-            prompt: None,
+        let call = |second, outcome| Entry {
+            seq: 0,
+            time: at(second),
+            agent: "claude".to_owned(),
+            server: "docs".to_owned(),
+            method: "tools/call".to_owned(),
+            tool: "search".to_owned(),
             outcome,
-            error_code: None,
+            duration_ms: 2.0,
             rule: None,
-            upstream: Duration::ZERO,
-            arguments: None,
-            result: None,
         };
         let mut feed = Feed::default();
-        feed.record(&call(Outcome::Denied), Duration::ZERO, at(1000));
-        for _ in 0..600 {
-            feed.record(&call(Outcome::Ok), Duration::from_millis(2), at(1004));
-        }
-        feed.record(&call(Outcome::Error), Duration::ZERO, at(1010));
+        feed.add(call(1000, Outcome::Denied));
+        feed.add(call(1010, Outcome::Error));
+        (0..600).for_each(|_| feed.add(call(1004, Outcome::Ok)));
 
         assert_eq!((feed.entries.len(), feed.entries[0].seq), (ENTRIES, 103));
         let expected = [
-            Bucket { start: 1000, calls: 601, refused: 1, failed: 0, total_duration_ms: 1200.0 },
-            Bucket { start: 1005, ..Bucket::default() },
-            Bucket { start: 1010, calls: 1, failed: 1, ..Bucket::default() },
+            Bucket { start: 1000, calls: 601, refused: 1, failed: 0, total_duration_ms: 1202.0 },
+            Bucket::empty(1005),
+            Bucket { start: 1010, calls: 1, refused: 0, failed: 1, total_duration_ms: 2.0 },
         ];
         assert_eq!(feed.buckets(at(1012))[BUCKETS - 3..], expected);
     }

@@ -8,6 +8,7 @@ use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
     TextEncoder,
 };
+use tokio::runtime::Handle;
 use tracing::error;
 
 /// The media type of [`render`]'s text.
@@ -50,6 +51,7 @@ pub(super) struct Metrics {
     redactions: IntCounterVec,
     tools_held_back: IntCounterVec,
     spans_exported: IntCounterVec,
+    tasks: IntGauge,
 }
 
 impl Metrics {
@@ -107,6 +109,7 @@ impl Metrics {
                 "Spans sent to the collector.",
                 &["outcome"],
             ),
+            tasks: register(IntGauge::new("valetkey_tasks", "Tasks alive in the runtime.")),
         };
         metrics.last_reload_ok.set(1);
         count_outcome(&metrics.reloads, &[], true, 0);
@@ -116,7 +119,8 @@ impl Metrics {
 
 /// Every metric, in Prometheus' text format.
 pub fn render() -> String {
-    LazyLock::force(&METRICS);
+    let tasks = Handle::try_current().map_or(0, |runtime| runtime.metrics().num_alive_tasks());
+    METRICS.tasks.set(tasks.try_into().unwrap_or(i64::MAX));
     TextEncoder::new().encode_to_string(&prometheus::gather()).unwrap_or_else(|error| {
         error!("the metrics cannot be encoded: {error}");
         String::new()
@@ -142,7 +146,7 @@ pub fn redacted(server: &str, count: u64) {
     METRICS.redactions.with_label_values(&[server]).inc_by(count);
 }
 
-pub fn token_refreshed(server: &str, ok: bool) {
+pub(super) fn token_refreshed(server: &str, ok: bool) {
     count_outcome(&METRICS.token_refreshes, &[server], ok, 1);
 }
 

@@ -1,8 +1,9 @@
 //! How a call ended, in valetkey's words and in OpenTelemetry's.
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Ok,
     /// The tool ran and answered with `isError`.
@@ -31,11 +32,5 @@ impl Outcome {
             Self::Error => Some("_OTHER"),
             Self::ToolError | Self::Denied | Self::Cancelled => Some(self.as_str()),
         }
-    }
-}
-
-impl Serialize for Outcome {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.as_str())
     }
 }
