@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use jiff::{SignedDuration, Timestamp};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 use url::Url;
 
@@ -19,6 +20,7 @@ const HEAD_START: SignedDuration = SignedDuration::from_secs(60);
 /// It has no `Debug`, so that no log can print one.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Record {
+    #[serde(deserialize_with = "version")]
     version: u64,
     pub url: Url,
     #[serde(default, deserialize_with = "text", skip_serializing_if = "Option::is_none")]
@@ -110,10 +112,10 @@ impl Record {
         Self { seeds, ..self }
     }
 
-    /// Registers the record's secrets for redaction.
-    pub fn hide(&self, server: &str) {
+    /// Registers the record's secrets for redaction, in place of the oldest of this `owner`.
+    pub fn hide(&self, owner: &str) {
         for value in [&self.client_secret, &self.refresh_token, &self.access_token] {
-            value.iter().for_each(|value| secret::register_token(server, value));
+            value.iter().for_each(|value| secret::register_token(owner, value));
         }
     }
 
@@ -165,12 +167,19 @@ fn text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D:
     Ok(text.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty()))
 }
 
+/// A secret manager may keep every value as text.
+pub fn version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    let value = Value::deserialize(deserializer)?;
+    let version = value.as_u64().or_else(|| value.as_str()?.trim().parse().ok());
+    version.ok_or_else(|| D::Error::custom("the version is not a whole number"))
+}
+
 /// RFC 3339, or Unix seconds as a number or a string.
 fn time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Timestamp>, D::Error> {
-    let text = match serde_json::Value::deserialize(deserializer)? {
-        serde_json::Value::Null => return Ok(None),
-        serde_json::Value::String(text) if text.is_empty() => return Ok(None),
-        serde_json::Value::String(text) => text,
+    let text = match Value::deserialize(deserializer)? {
+        Value::Null => return Ok(None),
+        Value::String(text) if text.is_empty() => return Ok(None),
+        Value::String(text) => text,
         other => other.to_string(),
     };
     let time = match text.parse::<f64>() {
@@ -182,7 +191,7 @@ fn time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Timestamp>,
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 

@@ -148,12 +148,14 @@ impl Store {
         let file = file_of(server);
         let decode = |text: &str, place: String| {
             let record = self.envelope.open(text).and_then(|json| Record::parse(&json));
-            record.inspect(|record| record.hide(server)).map_err(|cause| unusable(&place, &cause))
+            record.map_err(|cause| unusable(&place, &cause))
         };
         let stored = stored.map(|text| decode(text, self.backend.describe(&file))).transpose()?;
+        stored.iter().for_each(|record| record.hide(server));
         for folder in &self.seeds {
             let Some(text) = folder.read(&file)? else { continue };
             let seed = decode(&text, folder.describe(&file))?;
+            seed.hide(&format!("{server} seed"));
             let Some(fingerprint) = seed.fingerprint() else { continue };
             let mut seeds = stored.as_ref().map(|stored| stored.seeds.clone()).unwrap_or_default();
             if seeds.contains(&fingerprint) {

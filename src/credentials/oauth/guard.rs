@@ -78,7 +78,7 @@ impl Guard {
 
 /// Parses an address that a server gave as `field`. It may end up in a browser or be pasted into a shell.
 pub fn parse_address(field: &str, text: &str) -> Result<Url, Error> {
-    let plain = |c: char| c.is_alphanumeric() || "-._~:/?[]@&=%+,".contains(c);
+    let plain = |c: char| c.is_alphanumeric() || "-._~:/?#[]@&=%+,".contains(c);
     let url = Url::parse(text)
         .ok()
         .filter(|url| matches!(url.scheme(), "http" | "https") && !url.authority().contains('@'));

@@ -125,6 +125,21 @@ where
 mod tests {
     use super::*;
 
+    #[tokio::test]
+    async fn metadata_that_a_public_server_places_on_loopback_is_not_fetched() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let guard = Guard::new(&"https://192.0.2.1/mcp".parse().unwrap(), false).await;
+
+        for host in ["127.0.0.1", "localhost"] {
+            let issuer = format!("http://{host}:{port}").parse().unwrap();
+            let refusal = IssuerMetadata::find(&guard, &issuer).await.err().unwrap();
+            assert!(refusal.to_string().contains("private address"), "{refusal}");
+        }
+        assert_eq!(listener.accept().unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+    }
+
     #[test]
     fn metadata_covers_its_own_server_only() {
         let covers = |resource: &str| {

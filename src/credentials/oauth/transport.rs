@@ -87,7 +87,7 @@ fn standardize(url: &Url, response: HttpResponse) -> Result<HttpResponse, Error>
         serde_json::from_slice(response.body()).unwrap_or_default();
     fields.retain(|_, value| !value.is_null() && *value != "");
     let status = match (response.status(), fields.get("error").and_then(Value::as_str)) {
-        // GitHub and Slack report errors with status 200.
+        // GitHub reports errors with status 200.
         (status, Some(_)) if !status.is_server_error() => StatusCode::BAD_REQUEST,
         (status, None) if status.is_success() => StatusCode::OK,
         (status, _) => return Err(Error::new(format!("{} answered HTTP {status}", shown(url)))),

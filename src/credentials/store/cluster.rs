@@ -64,17 +64,18 @@ impl Cluster {
             (cached.secret.clone(), stale)
         });
         let secret = match known {
-            Some((secret, false)) => secret?,
-            Some((Ok(known), true)) => {
+            None => self.fetch().await,
+            Some((known, false)) => known,
+            Some((known, true)) => {
                 let this = self.clone();
                 let fetching = tokio::spawn(async move { this.fetch().await });
                 match tokio::time::timeout(PATIENCE, fetching).await {
-                    Ok(Ok(Ok(latest))) => latest,
+                    Ok(Ok(Ok(latest))) => Ok(latest),
                     _ => known,
                 }
             }
-            _ => self.fetch().await?,
         };
+        let secret = secret.map_err(|error| Error::of(Kind::Unreachable, error.to_string()))?;
         self.text(&secret, file)
     }
 

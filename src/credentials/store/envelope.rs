@@ -10,7 +10,7 @@ use serde::Deserialize;
 use sha2::Sha256;
 
 use crate::credentials::error::Error;
-use crate::credentials::record::VERSION;
+use crate::credentials::record::{self, VERSION};
 use crate::secret::Secret;
 use crate::template;
 
@@ -22,16 +22,22 @@ pub struct Envelope(Option<XChaCha20Poly1305>);
 /// The fields that mean the same in every file of every version.
 #[derive(Deserialize)]
 struct Outside {
-    version: Option<u64>,
+    #[serde(default = "this_version", deserialize_with = "record::version")]
+    version: u64,
     /// The nonce and then the ciphertext, in base64.
     encrypted: Option<String>,
+}
+
+/// The page's document names no version.
+fn this_version() -> u64 {
+    VERSION
 }
 
 impl Envelope {
     pub fn new(key_file: Option<&Path>) -> Result<Self, Error> {
         let Some(path) = key_file else { return Ok(Self(None)) };
         let cipher = template::read_text(path).and_then(|text| {
-            cipher(&Secret::new(text.trim())).ok_or_else(|| {
+            cipher(&Secret::new(text.trim().replace("\r\n", "\n"))).ok_or_else(|| {
                 format!(
                     "holds fewer than {SHORTEST_KEY} characters; \
                      `openssl rand -base64 32` makes a key"
@@ -57,11 +63,15 @@ impl Envelope {
     /// The JSON in a stored text. A plain one opens with or without a key, since secret managers write those.
     pub fn open(&self, stored: &str) -> Result<String, String> {
         let outside: Outside = serde_json::from_str(stored).map_err(|error| {
-            let (line, column) = (error.line(), error.column());
-            format!("it is damaged at line {line}, column {column}; repair or remove it")
+            // The parser's words for a wrong type would quote the value.
+            let fault = match error.is_data() {
+                true => "it is no JSON object with one whole \"version\"".to_owned(),
+                false => error.to_string(),
+            };
+            format!("it is damaged ({fault}); repair or remove it")
         })?;
         match outside {
-            Outside { version: Some(version), .. } if version != VERSION => Err(format!(
+            Outside { version, .. } if version != VERSION => Err(format!(
                 "it has format version {version} and this valetkey reads {VERSION}; upgrade valetkey"
             )),
             Outside { encrypted: Some(encrypted), .. } => {

@@ -1,0 +1,143 @@
+//! What servers and issuers say about themselves, and which of it is believed.
+
+use axum::Json;
+use axum::response::{IntoResponse, Redirect};
+use serde_json::{Value, json};
+
+use super::vendor::{Vendor, oauth_error};
+use super::{Auth, Caller, FIX, sign_in, stored};
+use crate::harness::assert_mentions;
+
+const SERVER_METADATA: &str = "/.well-known/oauth-protected-resource/mcp";
+
+/// What `auth` says when it gives up, which it must do before it prints a link.
+async fn refusal(vendor: &Vendor, oauth: Value) -> String {
+    let ran = vendor.home(oauth).run(&["auth", "acme", "--no-browser"]).await;
+    assert_eq!(ran.stdout, "");
+    ran.failure()
+}
+
+fn describe_server(vendor: &Vendor, metadata: Value) {
+    vendor.script(move |it| (it.path == SERVER_METADATA).then(|| Json(&metadata).into_response()));
+}
+
+#[tokio::test]
+async fn metadata_of_another_issuer_is_refused_until_that_issuer_is_named() {
+    let vendor = Vendor::start();
+    let other = vendor.url("/other");
+    vendor.books().metadata = json!({"issuer": other});
+
+    let said = refusal(&vendor, json!({})).await;
+    assert_mentions(&said, &[&format!("{:?}", vendor.url("")), &other, "oauth.issuer"]);
+    assert!(vendor.requests("/register").is_empty());
+    assert_mentions(&refusal(&vendor, json!({"issuer": vendor.url("/third")})).await, &[&other]);
+
+    let home = vendor.home(json!({"issuer": other}));
+    sign_in(&home).await;
+    vendor.expire();
+    Caller::start(&home).await.succeeds().await;
+    assert_eq!(stored(&home)["issuer"], other);
+}
+
+#[tokio::test]
+async fn the_resource_parameter_can_be_left_out_or_set() {
+    let vendor = Vendor::start();
+    let sent = async |oauth: Value| {
+        let home = vendor.home(oauth);
+        let before = vendor.token_requests();
+        sign_in(&home).await;
+        vendor.expire();
+        Caller::start(&home).await.succeeds().await;
+        let mut requests = vendor.requests("/token").split_off(before);
+        requests.extend(vendor.requests("/authorize").pop());
+        Vec::from_iter(requests.iter().map(|request| request.fields.get("resource").cloned()))
+    };
+    assert_eq!(sent(json!({})).await, vec![Some(vendor.url("/mcp")); 3]);
+    assert_eq!(sent(json!({"resource": false})).await, vec![None; 3]);
+    assert_eq!(sent(json!({"resource": "api://notes"})).await, vec![Some("api://notes".into()); 3]);
+
+    vendor.script(|request| (request.path == "/token").then(|| oauth_error("invalid_target")));
+    let home = vendor.home(json!({}));
+    let said = Auth::start(&home, &["--no-browser"]).await.finish().await.failure();
+    assert_mentions(&said, &["invalid_target", "oauth.resource"]);
+}
+
+#[tokio::test]
+async fn an_issuer_without_registration_asks_for_a_client_id() {
+    let vendor = Vendor::start();
+    vendor.books().metadata = json!({"registration_endpoint": null});
+    assert_mentions(&refusal(&vendor, json!({})).await, &["acme", "--client-id"]);
+    sign_in(&vendor.home(json!({"clientId": "mine"}))).await;
+}
+
+#[tokio::test]
+async fn a_sign_in_page_that_is_no_plain_web_address_is_refused() {
+    let vendor = Vendor::start();
+    for page in ["file:///tmp/page".to_owned(), "calc:".to_owned(), vendor.url("/$(echo)")] {
+        vendor.books().metadata = json!({"authorization_endpoint": page});
+        assert_mentions(&refusal(&vendor, json!({})).await, &["authorization_endpoint", &page]);
+    }
+}
+
+#[tokio::test]
+async fn an_issuer_without_pkce_is_refused() {
+    let vendor = Vendor::start();
+    vendor.books().metadata = json!({"code_challenge_methods_supported": ["plain"]});
+    assert_mentions(&refusal(&vendor, json!({})).await, &["PKCE"]);
+}
+
+#[tokio::test]
+async fn a_server_cannot_ask_for_the_tokens_of_another() {
+    let (vendor, other) = (Vendor::start(), Vendor::start());
+    let metadata = json!({"resource": other.url("/mcp"), "authorization_servers": [other.url("")]});
+    describe_server(&vendor, metadata);
+    assert_mentions(&refusal(&vendor, json!({})).await, &[&other.url("/mcp"), "oauth.resource"]);
+    assert!(other.requests("/register").is_empty());
+}
+
+#[tokio::test]
+async fn a_server_without_metadata_of_its_own_is_its_own_issuer() {
+    let vendor = Vendor::start();
+    vendor
+        .script(|it| (it.path == SERVER_METADATA).then(|| "<html>Welcome</html>".into_response()));
+    sign_in(&vendor.home(json!({}))).await;
+}
+
+#[tokio::test]
+async fn metadata_past_one_mebibyte_is_refused() {
+    let vendor = Vendor::start();
+    vendor.books().metadata = json!({"padding": "x".repeat(1 << 20)});
+    assert_mentions(&refusal(&vendor, json!({})).await, &["more than 1 MiB"]);
+}
+
+#[tokio::test]
+async fn a_refresh_token_does_not_follow_the_server_to_a_new_issuer() {
+    let (vendor, successor) = (Vendor::start(), Vendor::start());
+    let home = vendor.signed_in_home();
+    Caller::start(&home).await.succeeds().await;
+    let issuers = [successor.url("")];
+    describe_server(
+        &vendor,
+        json!({"resource": vendor.url("/mcp"), "authorization_servers": issuers}),
+    );
+    vendor.expire();
+
+    let said = Caller::start(&home).await.fails().await;
+    assert_mentions(&said, &[&vendor.url(""), &successor.url(""), FIX]);
+    assert_eq!(successor.token_requests(), 0);
+
+    sign_in(&home).await;
+    assert_eq!(successor.requests("/token")[0].field("client_id"), "registered");
+}
+
+#[tokio::test]
+async fn a_refresh_token_does_not_follow_a_redirect() {
+    let (vendor, elsewhere) = (Vendor::start(), Vendor::start());
+    let target = elsewhere.url("/token");
+    vendor.script(move |it| {
+        (it.path == "/token").then(|| Redirect::temporary(&target).into_response())
+    });
+
+    assert_mentions(&Caller::start(&vendor.signed_in_home()).await.fails().await, &["307"]);
+    assert_eq!(elsewhere.token_requests(), 0);
+}

@@ -1,0 +1,168 @@
+//! The Secret store against a real API server, and a disk that is really full.
+
+use std::fs;
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use super::commands::logout;
+use super::vendor::Vendor;
+use super::{Caller, FIX, replicas, sign_in};
+use crate::deployment::cluster::Cluster;
+use crate::harness::{Home, Process, Sidecar, assert_mentions, eventually};
+
+const ALL_VERBS: &[&str] = &["get", "create", "patch"];
+
+/// A home whose store is the Secret `default/store`, under a Role that is limited to that name.
+fn pod(cluster: &Cluster, vendor: &Vendor, on_the_secret: &[&str]) -> Home {
+    let rule = |group: &str, resource: &str, verbs: &[&str]| json!({"apiGroups": [group], "resources": [resource], "resourceNames": ["store"], "verbs": verbs});
+    let rbac = "rbac.authorization.k8s.io";
+    let metadata = json!({"name": "valetkey", "namespace": "default"});
+    let objects = [
+        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}),
+        json!({"apiVersion": format!("{rbac}/v1"), "kind": "Role", "metadata": metadata, "rules": [
+            rule("", "secrets", on_the_secret), rule("coordination.k8s.io", "leases", ALL_VERBS),
+        ]}),
+        json!({"apiVersion": format!("{rbac}/v1"), "kind": "RoleBinding", "metadata": metadata,
+            "roleRef": {"apiGroup": rbac, "kind": "Role", "name": "valetkey"},
+            "subjects": [{"kind": "ServiceAccount", "name": "valetkey", "namespace": "default"}]}),
+    ];
+    cluster.apply(&json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string());
+    (vendor.home(json!({})))
+        .env("KUBECONFIG", cluster.kubeconfig("default", "valetkey"))
+        .env("VALETKEY_STORE", "kubernetes://default/store")
+}
+
+fn seeded(home: Home, vendor: &Vendor) -> Home {
+    home.write("seed/acme.json", vendor.record());
+    home.clone().env("VALETKEY_STORE_SEED", home.path("seed"))
+}
+
+fn apply_secret(cluster: &Cluster, annotations: Value, data: Value) {
+    let metadata = json!({"name": "store", "namespace": "default", "annotations": annotations});
+    let secret =
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data});
+    cluster.apply(&secret.to_string());
+}
+
+#[tokio::test]
+#[ignore = "needs kube-apiserver"]
+async fn three_pods_on_a_secret_go_through_50_expiries_with_one_refresh_each() {
+    let (cluster, vendor) = (Cluster::start(), Vendor::start());
+    let home = seeded(pod(&cluster, &vendor, ALL_VERBS), &vendor);
+    replicas::each_expiry_costs_one_refresh(&vendor, &home, 50).await;
+}
+
+#[tokio::test]
+#[ignore = "needs kube-apiserver"]
+async fn a_killed_holder_of_the_lease_stalls_nobody() {
+    let (cluster, vendor) = (Cluster::start(), Vendor::start());
+    let home = seeded(pod(&cluster, &vendor, ALL_VERBS), &vendor);
+    replicas::a_killed_holder_stalls_nobody(&vendor, &home).await;
+}
+
+#[tokio::test]
+#[ignore = "needs kube-apiserver"]
+async fn the_lease_outlasts_a_slow_token_request() {
+    let (cluster, vendor) = (Cluster::start(), Vendor::start());
+    let replicas = replicas::three(&seeded(pod(&cluster, &vendor, ALL_VERBS), &vendor)).await;
+    replicas::rush(&replicas).await;
+    vendor.expire();
+
+    let held = vendor.hold();
+    tokio::join!(replicas::rush(&replicas), async {
+        let release = held.await;
+        tokio::time::sleep(std::time::Duration::from_secs(20)).await;
+        release.send(()).unwrap();
+    });
+
+    assert_eq!(vendor.token_requests(), 2);
+}
+
+#[tokio::test]
+#[ignore = "needs kube-apiserver"]
+async fn a_sign_in_through_the_secret_reaches_a_pod_and_outlasts_the_api_server() {
+    let (cluster, vendor) = (Cluster::start(), Vendor::start());
+    let home = pod(&cluster, &vendor, ALL_VERBS);
+    apply_secret(&cluster, json!({}), json!({"other.json": "kept"}));
+    let caller = Caller::start(&home).await;
+
+    sign_in(&home).await;
+    eventually("the sign-in", async || caller.read().await.is_ok()).await;
+    assert_mentions(&logout(&home).await, &["confirmed that"]);
+    assert_mentions(&caller.fails().await, &[FIX]);
+    assert_eq!(
+        cluster.get("default", "secret/store").unwrap()["data"],
+        json!({"other.json": "a2VwdA=="})
+    );
+    assert!(cluster.get("default", "lease/store").unwrap()["spec"]["holderIdentity"].is_null());
+
+    sign_in(&home).await;
+    eventually("the sign-in", async || caller.read().await.is_ok()).await;
+    drop(cluster);
+    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    caller.succeeds().await;
+}
+
+#[tokio::test]
+#[ignore = "needs kube-apiserver"]
+async fn a_token_is_not_spent_from_a_secret_that_would_not_keep_the_next() {
+    let (cluster, vendor) = (Cluster::start(), Vendor::start());
+    let data = json!({"acme.json": vendor.record().to_string()});
+    apply_secret(&cluster, json!({}), data.clone());
+    let said = Caller::start(&pod(&cluster, &vendor, &["get"])).await.fails().await;
+    assert_mentions(&said, &["default/store", "get, create and patch"]);
+
+    apply_secret(&cluster, json!({"reconcile.external-secrets.io/data-hash": "0"}), data);
+    let said = Caller::start(&pod(&cluster, &vendor, ALL_VERBS)).await.fails().await;
+    assert_mentions(&said, &["secret manager", "VALETKEY_STORE_SEED"]);
+    assert_eq!(vendor.token_requests(), 0);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+#[ignore = "needs a mount namespace"]
+async fn a_full_disk_loses_no_token() {
+    let vendor = Vendor::start();
+    let home = vendor.home(json!({}));
+    let (disk, keys) = (home.path("disk"), home.path("keys"));
+    home.write("acme.json", vendor.record());
+    let script = r#"mkdir "$1" && mount -t tmpfs -o size=64k tmpfs "$1" && cp ~/acme.json "$1" && exec "$0" serve"#;
+    let mut command = home.program("unshare");
+    command.args([
+        "--map-root-user",
+        "--mount",
+        "sh",
+        "-c",
+        script,
+        env!("CARGO_BIN_EXE_valetkey"),
+    ]);
+    let process = Process::spawn(
+        command.arg(&disk).env("VALETKEY_STORE", &disk).env("VALETKEY_KEY_DIR", &keys),
+    );
+    let disk = PathBuf::from(format!("/proc/{}/root{}", process.pid(), disk.display()));
+    let sidecar = Sidecar::attach(process, home, keys).await;
+    sidecar.ready().await;
+    let caller = Caller::of(sidecar).await;
+    let fill = || fs::write(disk.join("ballast"), [1; 1 << 17]).unwrap_err();
+    let make_room = || fs::remove_file(disk.join("ballast")).unwrap();
+    caller.succeeds().await;
+
+    fill();
+    vendor.expire();
+    assert_mentions(&caller.fails().await, &["acme.json", "No space left"]);
+    assert_eq!(vendor.token_requests(), 1);
+
+    let held = vendor.hold();
+    make_room();
+    tokio::join!(eventually("the refresh", async || caller.read().await.is_ok()), async {
+        let release = held.await;
+        fill();
+        release.send(()).unwrap();
+    });
+    caller.sidecar.logged("held in memory").await;
+    make_room();
+    caller.sidecar.logged("the new token is saved").await;
+    vendor.expire();
+    caller.succeeds().await;
+}
