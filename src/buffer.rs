@@ -48,7 +48,7 @@ impl Pool {
     }
 
     /// The whole of `body`. It counts against the pool until its last slice is dropped.
-    pub async fn read(self: &Arc<Self>, mut body: Incoming) -> Result<Bytes, Error> {
+    pub async fn read(self: &Arc<Self>, body: &mut Incoming) -> Result<Bytes, Error> {
         let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
         let mut lease = self.lease();
         lease.cover(announced)?;

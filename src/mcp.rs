@@ -3,6 +3,7 @@
 mod call;
 mod capabilities;
 mod failure;
+mod filter;
 pub mod headers;
 mod hello;
 mod json;
@@ -13,9 +14,10 @@ mod protocol;
 mod reply;
 pub mod translate;
 
-pub use self::call::{Call, Caller, Conversation, KeyId, Principal, Record, Trail};
+pub use self::call::{Call, Caller, Conversation, KeyId, Principal, Record, SpanHeaders, Trail};
 pub use self::capabilities::Capabilities;
 pub use self::failure::{Failure, code};
+pub use self::filter::Filter;
 pub use self::hello::Hello;
 pub use self::json::{Json, Malformed, Object};
 pub use self::listing::{Entry, ListKind, Listing};

@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderValue};
 use parking_lot::{Mutex, MutexGuard};
 use sha2::{Digest, Sha256};
 
@@ -47,8 +47,15 @@ pub struct Caller {
     pub version: Version,
     pub capabilities: Capabilities,
     pub log_level: Option<LogLevel>,
-    /// The HTTP request's `traceparent` and `tracestate`.
-    pub trace_headers: [Option<http::HeaderValue>; 2],
+    pub headers: SpanHeaders,
+}
+
+/// What a span takes from the agent's HTTP request.
+#[derive(Debug, Default)]
+pub struct SpanHeaders {
+    pub traceparent: Option<HeaderValue>,
+    pub tracestate: Option<HeaderValue>,
+    pub session_id: Option<HeaderValue>,
 }
 
 /// The holder of one key.
@@ -80,8 +87,8 @@ pub struct Record {
     pub rule: Option<Arc<str>>,
     /// Set where valetkey itself ended the call.
     pub outcome: Option<Outcome>,
-    /// The time spent waiting for servers.
-    pub waited: Duration,
+    waiting_from: Option<Instant>,
+    waiting_until: Option<Instant>,
 }
 
 impl Call {
@@ -143,7 +150,7 @@ impl Caller {
             version: Version::MODERN,
             capabilities,
             log_level: None,
-            trace_headers: [None, None],
+            headers: SpanHeaders::default(),
         }
     }
 }
@@ -189,6 +196,24 @@ impl Conversation {
 impl Trail {
     pub fn record(&self) -> MutexGuard<'_, Record> {
         self.0.lock()
+    }
+
+    /// From the first such moment on, time is a server's or a person's, and not valetkey's overhead.
+    pub fn start_waiting(&self) {
+        let mut record = self.record();
+        record.waiting_from.get_or_insert_with(Instant::now);
+        record.waiting_until = None;
+    }
+
+    pub fn stop_waiting(&self) {
+        self.record().waiting_until = Some(Instant::now());
+    }
+}
+
+impl Record {
+    pub fn waited(&self) -> Duration {
+        let until = self.waiting_until.unwrap_or_else(Instant::now);
+        self.waiting_from.map_or(Duration::ZERO, |from| until - from)
     }
 }
 

@@ -33,6 +33,15 @@ impl Capabilities {
         (declared.is_object() && declared.text().len() <= LARGEST).then(|| Self(declared.clone()))
     }
 
+    /// Like [`Self::new`], but of too large an object it keeps what questions need.
+    pub fn trimmed(declared: &Json) -> Self {
+        Self::new(declared).unwrap_or_else(|| {
+            let mut members = declared.to_object().unwrap_or_default();
+            members.retain(|name, _| QUESTIONS.iter().any(|(_, needed)| *needed == name));
+            Self::new(&Json::from(members).detached()).unwrap_or(Self::NONE)
+        })
+    }
+
     pub fn as_json(&self) -> &Json {
         &self.0
     }

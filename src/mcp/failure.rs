@@ -58,6 +58,11 @@ impl Failure {
         Self::invalid(code::METHOD_NOT_FOUND, format!("Method not found: {}", quote(method)))
     }
 
+    pub fn stale_request_state() -> Self {
+        let message = "The requestState has expired, was used, or belongs to another request";
+        Self::invalid(code::INVALID_PARAMS, message)
+    }
+
     pub fn outcome(&self) -> Outcome {
         match self {
             Self::Unknown { .. } | Self::Refused(_) => Outcome::Denied,

@@ -11,6 +11,7 @@ use std::borrow::Cow;
 use bytestring::ByteString;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 
 pub use self::read::Malformed;
 use crate::secret::Redactor;
@@ -32,6 +33,10 @@ pub struct Object(Vec<(ByteString, Json)>);
 impl Json {
     pub fn of(value: impl Serialize) -> Self {
         serde_json::to_string(&value).map_or(Self::literal("null"), Self::from_valid)
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        serde_json::from_str::<&RawValue>(text).ok().map(|value| Self::from_valid(value.get()))
     }
 
     pub fn array(items: impl IntoIterator<Item = impl Into<Json>>) -> Self {

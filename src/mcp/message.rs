@@ -8,6 +8,7 @@ use bytestring::ByteString;
 
 use super::json::{Json, Malformed, Object};
 use crate::secret;
+use crate::telemetry::Outcome;
 
 /// `params`, `result`, `error` and their `_meta` are always open, so reading them is free.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -139,6 +140,15 @@ impl Message {
     pub fn requires_input(&self) -> bool {
         self.result().and_then(|result| result.get_str("resultType")).as_deref()
             == Some("input_required")
+    }
+
+    /// How a call that this answers is counted.
+    pub fn outcome(&self) -> Outcome {
+        match self.result() {
+            Some(result) if result.get("isError").is_some_and(Json::is_true) => Outcome::ToolError,
+            Some(_) => Outcome::Ok,
+            None => Outcome::Error,
+        }
     }
 
     /// Replaces every known secret, and returns how many there were.

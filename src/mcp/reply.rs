@@ -1,5 +1,7 @@
 //! What comes back for a [`Call`](super::Call). Dropping it cancels the call.
 
+use std::time::Duration;
+
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
 use tokio::sync::oneshot;
@@ -92,6 +94,10 @@ impl Reply {
 }
 
 impl Event {
+    pub fn is_last(&self) -> bool {
+        matches!(self, Self::Final(_) | Self::Failed(_))
+    }
+
     fn message_mut(&mut self) -> Option<&mut Message> {
         match self {
             Self::Notice(message) | Self::Final(message) => Some(message),
@@ -102,7 +108,12 @@ impl Event {
 }
 
 impl Question {
+    /// How long an answer is waited for.
+    pub const PATIENCE: Duration = Duration::from_secs(10 * 60);
+
+    /// Gives `request` an id that no other question has, in this process or a later one.
     pub fn new(request: Message) -> (Self, oneshot::Receiver<Message>) {
+        let request = request.with_id(format!("q{:016x}", rand::random::<u64>()).as_str());
         let (answer, answered) = oneshot::channel();
         (Self { request, answer }, answered)
     }

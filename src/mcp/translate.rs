@@ -97,7 +97,7 @@ pub fn question_for_legacy(input_request: &Json) -> Option<Message> {
     Some(Message::request(&input_request.get_str("method")?, params))
 }
 
-pub fn notice_for_legacy(notice: &mut Message) {
+pub fn drop_subscription_id(notice: &mut Message) {
     if let Some(params) = notice.object_mut("params") {
         drop_meta(params, &[meta::SUBSCRIPTION_ID]);
     }
