@@ -1,3 +1,102 @@
-//! The layers, the stack, and the merging of servers.
+//! The layers, the stack, and the merging of servers. `stack.rs` shows the whole way of a call.
 
+mod answer;
+mod authorize;
+mod follow;
 pub mod guardrails;
+mod layer;
+mod merge;
+mod names;
+mod observe;
+mod park;
+mod redact;
+mod rounds;
+mod route;
+mod stack;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use futures_util::future::BoxFuture;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tower::Service;
+
+use self::follow::Follow;
+use self::layer::Stack;
+use self::park::Parking;
+use crate::config::Config;
+use crate::mcp::{Call, Outcome};
+use crate::telemetry::metrics;
+use crate::upstream::{Context, Upstream};
+
+type Upstreams = BTreeMap<String, Arc<Upstream>>;
+
+/// The one way to the servers.
+pub struct Gateway {
+    front: Stack,
+    routes: watch::Sender<Stack>,
+    upstreams: ArcSwap<Upstreams>,
+    lasting: Lasting,
+    closing: CancellationToken,
+}
+
+/// What outlives a configuration.
+struct Lasting {
+    context: Arc<Context>,
+    parking: Arc<Parking>,
+}
+
+impl Gateway {
+    pub fn new(config: &Config, context: Arc<Context>) -> Self {
+        let lasting = Lasting { context, parking: Arc::default() };
+        let upstreams = lasting.upstreams(config, &Upstreams::new());
+        let routes = watch::Sender::new(stack::routes(config, &upstreams, &lasting));
+        let closing = CancellationToken::new();
+        let front = stack::front(Follow { routes: routes.subscribe(), closing: closing.clone() });
+        Self { front, routes, upstreams: ArcSwap::from_pointee(upstreams), lasting, closing }
+    }
+
+    /// Swaps the configuration whole. Calls in flight end under the one that they began with.
+    pub fn configure(&self, config: &Config) {
+        let before = self.upstreams.load_full();
+        let upstreams = self.lasting.upstreams(config, &before);
+        let routes = stack::routes(config, &upstreams, &self.lasting);
+        self.upstreams.store(upstreams.into());
+        self.routes.send_replace(routes);
+        let removed = before.keys().filter(|name| !config.servers.contains_key(*name));
+        removed.for_each(|name| metrics::forget_server(name));
+    }
+
+    /// Never an error or a [`Listing`](crate::mcp::Listing): those have become redacted answers.
+    pub fn call(&self, call: Call) -> BoxFuture<'static, Outcome> {
+        Service::call(&mut self.front.clone(), call)
+    }
+
+    pub fn upstreams(&self) -> Arc<Upstreams> {
+        self.upstreams.load_full()
+    }
+
+    /// Ends every listening stream properly.
+    pub fn close_streams(&self) {
+        self.closing.cancel();
+    }
+
+    /// Ends every session and stops every local server.
+    pub async fn stop(&self) {
+        self.lasting.context.stop().await;
+    }
+}
+
+impl Lasting {
+    /// A server whose definition has not changed keeps its sessions and processes.
+    fn upstreams(&self, config: &Config, before: &Upstreams) -> Upstreams {
+        let upstreams = config.servers.iter().map(|(name, server)| {
+            let kept = before.get(name).filter(|upstream| upstream.definition() == &**server);
+            let new = || Arc::new(Upstream::new(server.clone(), &self.context));
+            (name.clone(), kept.cloned().unwrap_or_else(new))
+        });
+        upstreams.collect()
+    }
+}

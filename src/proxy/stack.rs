@@ -1,0 +1,62 @@
+//! The way of a call, from the agent at the top to a server at the bottom.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tower::ServiceBuilder;
+
+use super::answer::Answer;
+use super::authorize::Authorize;
+use super::follow::Follow;
+use super::layer::{Handler, Stack, stage};
+use super::observe::Observe;
+use super::park::Park;
+use super::redact::Redact;
+use super::rounds::Rounds;
+use super::route::Route;
+use super::{Lasting, Upstreams};
+use crate::config::Config;
+use crate::mcp::{Call, Outcome};
+use crate::upstream::Upstream;
+
+/// What every call passes, whatever the configuration.
+pub fn front(follow: Follow) -> Stack {
+    ServiceBuilder::new()
+        // First, so that the metrics, the span and the audit line see each call as the agent does.
+        .layer(stage(Observe))
+        // Above all that makes or passes on text, so that nothing can go around it.
+        .layer(stage(Redact))
+        // The one place where failures become answers.
+        .layer(stage(Answer))
+        // On to the `routes` of the newest configuration.
+        .service(Stack::new(Arc::new(follow)))
+}
+
+/// What one configuration makes of the two endpoints.
+pub fn routes(config: &Config, upstreams: &Upstreams, lasting: &Lasting) -> Stack {
+    let servers = upstreams.values().map(|it| (it.name().clone(), server(config, it, lasting)));
+    ServiceBuilder::new()
+        // To one `server`, or to all of them and back as one.
+        .service(Stack::new(Arc::new(Route::new(servers.collect(), config.policy.clone()))))
+}
+
+/// Every way to a server leads through these.
+fn server(config: &Config, upstream: &Arc<Upstream>, lasting: &Lasting) -> Stack {
+    let (server, policy) = (upstream.name(), &config.policy);
+    ServiceBuilder::new()
+        // First, so that the server sees nothing of a refused call.
+        .layer(stage(Authorize { policy: policy.clone(), upstream: upstream.clone() }))
+        // A modern agent gets each question from below as `input_required`, and its retry resumes here.
+        .layer(stage(Park { server: server.clone(), parking: lasting.parking.clone() }))
+        // A modern server's `input_required` becomes questions, where it cannot go to the agent as it is.
+        .layer(stage(Rounds { server: server.clone() }))
+        // The server's own era, a session, credentials and a transport.
+        .service(Stack::new(upstream.clone()))
+}
+
+impl Handler for Upstream {
+    fn handle(&self, call: Call) -> BoxFuture<'_, Outcome> {
+        self.call(call).boxed()
+    }
+}
