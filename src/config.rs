@@ -42,7 +42,7 @@ pub use self::native::schema;
 pub use self::oauth::{Assertion, GithubApp, Grant, OAuth, Resource};
 use self::read::Reader;
 pub use self::server::{Local, Remote, Server, Transport};
-pub use self::settings::{Settings, StoreLocation};
+pub use self::settings::{SHORTEST_KEY, Settings, StoreLocation};
 pub use self::source::{Program, Scope, Source};
 pub use self::suggested::{SUGGESTED, Suggestion};
 pub use self::trust::Untrusted;

@@ -3,7 +3,9 @@
 use std::fs::{DirBuilder, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
 
 /// The mode of a file that holds a credential.
 pub const OWNER_ONLY: u32 = 0o600;
@@ -15,12 +17,24 @@ pub fn create_private_folder(folder: &Path) -> io::Result<()> {
 
 /// Replaces `path` in one step, and returns once the change is on disk.
 pub fn replace(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
-    let path = std::path::absolute(path)?;
-    let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+    let (draft, folder) = draft(path, contents, mode)?;
+    draft.as_file().sync_all()?;
+    draft.persist(path)?;
+    File::open(folder)?.sync_all()
+}
+
+/// Like [`replace`], for a file that need not survive a power cut.
+pub fn replace_quickly(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
+    draft(path, contents, mode)?.0.persist(path)?;
+    Ok(())
+}
+
+/// A new file in the folder of `path`, and that folder.
+fn draft(path: &Path, contents: &[u8], mode: u32) -> io::Result<(NamedTempFile, PathBuf)> {
+    let mut folder = std::path::absolute(path)?;
+    folder.pop();
+    let mut draft = NamedTempFile::new_in(&folder)?;
     draft.write_all(contents)?;
     draft.as_file().set_permissions(Permissions::from_mode(mode))?;
-    draft.as_file().sync_all()?;
-    draft.persist(&path)?;
-    File::open(folder)?.sync_all()
+    Ok((draft, folder))
 }

@@ -13,7 +13,7 @@ use super::variables;
 use crate::secret::Secret;
 use crate::template::read_text;
 
-const SHORTEST_KEY: usize = 24;
+pub const SHORTEST_KEY: usize = 24;
 const MIB: usize = 1 << 20;
 
 /// The settings that hold a secret, and so have no flag.

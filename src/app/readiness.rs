@@ -1,0 +1,70 @@
+//! Whether an agent should start now.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::{Instant, timeout_at};
+
+use super::Sidecar;
+use crate::upstream::State;
+
+/// How long a server that is not `required` can hold the agent back.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub(super) struct Readiness {
+    deadline: Instant,
+    /// Once ready, no server makes the sidecar unready again: the others' tools still work.
+    was_ready: AtomicBool,
+    pub is_stopping: AtomicBool,
+}
+
+impl Readiness {
+    pub fn new() -> Self {
+        Self {
+            deadline: Instant::now() + PATIENCE,
+            was_ready: false.into(),
+            is_stopping: false.into(),
+        }
+    }
+}
+
+impl Sidecar {
+    /// Why the sidecar is not ready, a line for each reason.
+    pub fn readiness(&self) -> Result<(), String> {
+        let Readiness { deadline, was_ready, is_stopping } = &self.readiness;
+        if is_stopping.load(Ordering::Relaxed) {
+            return Err("shutting down".into());
+        }
+        if was_ready.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        let mut reasons = Vec::new();
+        for (name, upstream) in self.gateway.upstreams().iter() {
+            let (status, is_required) = (upstream.status(), upstream.definition().required);
+            // The agent can read this page, so it names no cause. The log does.
+            match status.state {
+                State::Starting if is_required || Instant::now() < *deadline => {
+                    reasons.push(format!("{name}: has not answered yet"));
+                }
+                State::Down { needs_sign_in, .. } if is_required && status.contact.is_none() => {
+                    let why = if needs_sign_in { "needs a sign-in" } else { "is unavailable" };
+                    reasons.push(format!("{name}: is required and {why}; see valetkey's log"));
+                }
+                _ => {}
+            }
+        }
+        was_ready.store(reasons.is_empty(), Ordering::Relaxed);
+        if reasons.is_empty() { Ok(()) } else { Err(reasons.join("\n")) }
+    }
+
+    /// Returns once each server has answered, failed or had its time. For [`super::Connect::Eagerly`].
+    pub async fn settled(&self) {
+        let upstreams = self.gateway.upstreams();
+        _ = timeout_at(
+            self.readiness.deadline,
+            join_all(upstreams.values().map(|it| it.settled())),
+        )
+        .await;
+    }
+}

@@ -1,0 +1,61 @@
+//! Stopping without losing a call or a token.
+
+use std::io;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::{Instant, timeout_at};
+use tracing::warn;
+
+use super::Sidecar;
+
+/// Within the 30 s that Kubernetes gives a pod by default.
+const GRACE: Duration = Duration::from_secs(25);
+
+/// How long the last responses get to leave, where no call was in flight or the grace is used up.
+const LAST_WORDS: Duration = Duration::from_millis(250);
+
+/// SIGTERM or SIGINT. From its creation on, neither ends the process.
+pub struct StopSignal([Signal; 2]);
+
+impl StopSignal {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    pub async fn received(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
+
+impl Sidecar {
+    /// Gives the calls in flight their time, unless `hurry` ends it, and then stops everything.
+    pub async fn shut_down(&self, hurry: impl Future<Output = ()>) {
+        self.readiness.is_stopping.store(true, Ordering::Relaxed);
+        let had_calls = self.door.stop_admitting();
+        self.gateway.close_streams();
+        let deadline = Instant::now() + if had_calls { GRACE } else { LAST_WORDS };
+        let drain = async {
+            self.door.calls_finished().await;
+            self.door.close_connections().await;
+        };
+        let is_drained = tokio::select! {
+            drained = timeout_at(deadline, drain) => drained.is_ok(),
+            () = hurry => false,
+        };
+        if had_calls && !is_drained {
+            warn!("some calls did not finish in time");
+        }
+        // This fails the calls that are left, and their agents should hear so.
+        self.gateway.stop().await;
+        if had_calls {
+            _ = timeout_at(Instant::now() + LAST_WORDS, self.door.close_connections()).await;
+        }
+        self.store.settle().await;
+    }
+}

@@ -1,0 +1,59 @@
+//! The demo's MCP server: three tools behind an API key.
+
+use std::net::Ipv4Addr;
+
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use axum::{Json, Router};
+use http::{HeaderMap, StatusCode};
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+
+use crate::app;
+use crate::mcp::{Version, code};
+
+const TOOLS: [(&str, &str); 3] = [
+    ("list", "Lists the notes."),
+    ("delete_all", "Deletes every note."),
+    ("whoami", "Says which API key the call came with."),
+];
+
+/// Returns its URL.
+pub async fn start(api_key: String) -> anyhow::Result<String> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    let url = format!("{}/mcp", app::local_url(listener.local_addr()?));
+    let router = Router::new().route("/mcp", post(serve)).with_state(api_key);
+    tokio::spawn(axum::serve(listener, router).into_future());
+    Ok(url)
+}
+
+async fn serve(
+    State(api_key): State<String>,
+    headers: HeaderMap,
+    Json(request): Json<Value>,
+) -> Response {
+    if headers.get("x-api-key").is_none_or(|sent| *sent != api_key) {
+        return StatusCode::UNAUTHORIZED.into_response();
+    }
+    let Some(id) = request.get("id") else { return StatusCode::ACCEPTED.into_response() };
+    let text = |text: &str| json!({ "content": [{ "type": "text", "text": text }] });
+    let result = match (request["method"].as_str(), request["params"]["name"].as_str()) {
+        (Some("initialize"), _) => json!({
+            "protocolVersion": Version::LATEST_LEGACY,
+            "capabilities": { "tools": {} },
+            "serverInfo": { "name": "notes", "version": "1" },
+        }),
+        (Some("tools/list"), _) => json!({ "tools": TOOLS.map(|(name, description)| {
+            json!({ "name": name, "description": description, "inputSchema": { "type": "object" } })
+        }) }),
+        (Some("tools/call"), Some("list")) => text("Buy milk. Rotate the API key."),
+        (Some("tools/call"), Some("delete_all")) => text("Every note is gone."),
+        (Some("tools/call"), Some("whoami")) => text(&format!("You came with the key {api_key}.")),
+        _ => {
+            let error = json!({ "code": code::METHOD_NOT_FOUND, "message": "Method not found" });
+            return Json(json!({ "jsonrpc": "2.0", "id": id, "error": error })).into_response();
+        }
+    };
+    Json(json!({ "jsonrpc": "2.0", "id": id, "result": result })).into_response()
+}

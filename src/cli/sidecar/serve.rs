@@ -1,0 +1,71 @@
+//! `valetkey serve`.
+
+use std::net::SocketAddr;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tracing::{info, warn};
+
+use crate::admin;
+use crate::app::{self, Connect, KeyFolder, Sidecar, StopSignal};
+use crate::config::{self, Flags, Settings};
+use crate::credentials::Store;
+use crate::telemetry::{self, Output};
+
+/// Each call in flight takes two files, and many systems start a process with 1,024.
+const OPEN_FILES: u64 = 65_536;
+
+/// A sidecar with both of its ports open.
+pub struct Serving {
+    pub sidecar: Arc<Sidecar>,
+    pub listen: SocketAddr,
+    pub admin: SocketAddr,
+}
+
+pub async fn run(flags: Flags) -> anyhow::Result<ExitCode> {
+    if app::init::is_process_one() {
+        return Ok(app::init::supervise().await?);
+    }
+    let mut stop = StopSignal::new()?;
+    let settings = Settings::load(flags)?;
+    let telemetry = telemetry::init(Output::Sidecar { audit_payloads: settings.audit_payloads })?;
+    allow_open_files();
+
+    let Serving { sidecar, listen, admin } = start(settings).await?;
+    let keys = sidecar.settings().key_dir.display();
+    info!(%listen, %admin, %keys, servers = sidecar.config().servers.len(), "listening");
+
+    stop.received().await;
+    info!("shutting down");
+    sidecar.shut_down(stop.received()).await;
+    telemetry.finish().await;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The ports answer only once the key files are written.
+pub async fn start(mut settings: Settings) -> anyhow::Result<Serving> {
+    let store = Store::open(&settings).await?;
+    settings.page_document = store.page_document().await?;
+    let config = config::load(&settings)?;
+    config.warnings.iter().for_each(|warning| warn!("{warning}"));
+    let agents = app::bind(settings.listen, "VALETKEY_LISTEN")?;
+    let operators = app::bind(settings.admin_listen, "VALETKEY_ADMIN_LISTEN")?;
+    let (listen, admin) = (agents.local_addr()?, operators.local_addr()?);
+    let url = settings.url.clone().unwrap_or_else(|| app::local_url(listen));
+
+    let sidecar = Sidecar::start(settings, config, store, Connect::Eagerly);
+    sidecar.reload_on_change()?;
+    KeyFolder::maintain(sidecar.clone(), url)?;
+    sidecar.listen(agents);
+    tokio::spawn(axum::serve(operators, admin::router(sidecar.clone())).into_future());
+    Ok(Serving { sidecar, listen, admin })
+}
+
+fn allow_open_files() {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    if current.is_some_and(|current| current < OPEN_FILES) {
+        let current = Some(maximum.map_or(OPEN_FILES, |maximum| maximum.min(OPEN_FILES)));
+        _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
+    }
+}
