@@ -92,9 +92,12 @@ finish() {
   set +e
   trap '' INT TERM
   docker kill "$agent" &>/dev/null
-  docker stop -t 30 "$sidecar" &>/dev/null
-  # A cancelled job may still be pulling an image.
-  jobs -p | grep -vx "${sidecar_process-}" | xargs --no-run-if-empty kill 2>/dev/null
+  # A job can be cancelled while valetkey is starting, or while the agent's image is being pulled.
+  while kill -0 "${sidecar_process-}" 2>/dev/null; do
+    docker stop -t 30 "$sidecar" &>/dev/null
+    sleep 0.1
+  done
+  jobs -pr | xargs --no-run-if-empty kill 2>/dev/null
   wait
   docker rm --force --volumes "$agent" &>/dev/null
   docker rm --force --volumes "$sidecar" &>/dev/null

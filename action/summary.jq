@@ -7,8 +7,10 @@ def outcome: {ok: "ok", tool_error: "tool error", denied: "**refused**"}[.] // t
 
 def row: "| \(join(" | ")) |";
 
-[inputs | fromjson? | select(.method == "tools/call" or .method == "resources/read" or .method == "prompts/get" or .outcome == "denied")]
-| "### valetkey: \(length) calls, \(map(select(.outcome == "denied")) | length) refused",
+def is_call: .outcome == "denied" or (.method | IN("tools/call", "resources/read", "prompts/get"));
+
+[inputs | fromjson? | select(is_call)]
+| "### valetkey: \(length) \(if length == 1 then "call" else "calls" end), \(map(select(.outcome == "denied")) | length) refused",
   "",
   if length > 0 then
     (["Server", "Tool", "Outcome", "Rule", "Calls"] | row),
@@ -16,7 +18,8 @@ def row: "| \(join(" | ")) |";
     ( group_by([.server, .tool, .method, .outcome, .rule])[]
     | length as $calls
     | first
-    | [(.server | text), (if .tool == "" then .method else .tool end | text), (.outcome | outcome), (.rule // "" | text), ($calls | tostring)]
+    | (if .tool == "" then .method else .tool end) as $tool
+    | [(.server, $tool | text), (.outcome | outcome), (.rule // "", $calls | text)]
     | row
     )
   else empty end
