@@ -114,7 +114,7 @@ impl Credentials {
         let mut keeper = self.keeper.lock().await;
         let next = match self.fresh().filter(|access| **access != *sent) {
             Some(access) => access,
-            None => Box::pin(self.look(&mut keeper, Some(sent), trace)).await?,
+            None => Box::pin(self.look(&mut keeper, sent.token.as_deref(), trace)).await?,
         };
         if *next == *sent { Err(self.refusal(sent)) } else { Ok(()) }
     }
@@ -151,7 +151,7 @@ impl Credentials {
     async fn look(
         &self,
         keeper: &mut Keeper,
-        refused: Option<&Access>,
+        refused: Option<&str>,
         trace: &Trace,
     ) -> Result<Arc<Access>, Error> {
         let store_revision = self.store.revision();

@@ -19,8 +19,6 @@ pub(super) enum Kind {
     SignIn,
     /// The issuer no longer accepts this grant or client.
     Disowned,
-    /// The store cannot even say whether there is a record.
-    Unreachable,
     /// Somebody else has replaced the file that was to be written.
     Overtaken,
     Other,

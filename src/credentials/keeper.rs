@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::task::JoinHandle;
 use url::Url;
 
-use super::Access;
-use super::error::{Error, Kind};
+use super::error::Error;
 use super::record::Record;
 use super::renewal::{self, Renewer};
 use super::store::Store;
@@ -59,18 +58,17 @@ impl Keeper {
     }
 
     /// The record whose token is to be sent to `url`, or `None` to send no token.
-    /// `refused` is that to which the server has just answered 401.
+    /// `refused` is a token to which the server has just answered 401.
     pub async fn record(
         &mut self,
         url: &Url,
-        refused: Option<&Access>,
+        refused: Option<&str>,
         trace: &Trace,
     ) -> Result<Option<&Record>, Error> {
         let Some(oauth) = self.server.oauth() else { return Ok(None) };
         let needs_person = oauth.grant == Grant::AuthorizationCode;
-        let refused_token = refused.and_then(|access| access.token.as_ref());
         let works = |record: &Record| {
-            record.is_for(url) && record.is_live() && record.access_token.as_ref() != refused_token
+            record.is_for(url) && record.is_live() && record.access_token.as_deref() != refused
         };
 
         if self.renewal.as_ref().is_some_and(JoinHandle::is_finished) {
@@ -78,10 +76,6 @@ impl Keeper {
         }
         if needs_person && self.renewal.is_none() {
             match self.read_store(url).await {
-                // Most servers need no sign-in, and so no store. One that does will say so.
-                Err(error) if error.kind() == Kind::Unreachable && self.held.is_none() => {
-                    return refused.map_or(Ok(None), |_| Err(error));
-                }
                 Err(error) if !self.held.as_ref().is_some_and(works) => return Err(error),
                 Ok(()) if self.held.is_none() => return Ok(None),
                 _ => {}

@@ -75,8 +75,7 @@ impl Cluster {
                 }
             }
         };
-        let secret = secret.map_err(|error| Error::of(Kind::Unreachable, error.to_string()))?;
-        self.text(&secret, file)
+        self.text(&*secret?, file)
     }
 
     pub async fn read_latest(&self, file: &str) -> Result<Option<String>, Error> {

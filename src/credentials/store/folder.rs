@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rustix::fs::Access;
 
-use crate::credentials::error::{Error, Kind};
+use crate::credentials::error::Error;
 use crate::{files, template};
 
 /// A blocking wait for a file lock could not be given up, so the lock is tried this often.
@@ -35,13 +35,11 @@ impl Folder {
 
     pub fn read(&self, file: &str) -> Result<Option<String>, Error> {
         let path = self.0.join(file);
-        let kind = match path.try_exists() {
-            Ok(false) => return Ok(None),
-            Ok(true) => Kind::Other,
-            Err(_) => Kind::Unreachable,
-        };
-        let text = template::read_text(&path);
-        text.map(Some).map_err(|cause| Error::of(kind, format!("{} {cause}", path.display())))
+        match template::read_text(&path) {
+            Ok(text) => Ok(Some(text)),
+            Err(_) if path.try_exists().is_ok_and(|exists| !exists) => Ok(None),
+            Err(cause) => Err(Error::new(format!("{} {cause}", path.display()))),
+        }
     }
 
     pub async fn replace(&self, file: &str, text: Option<&str>) -> Result<(), Error> {

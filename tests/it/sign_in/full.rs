@@ -114,7 +114,7 @@ async fn a_token_is_not_spent_from_a_secret_that_would_not_keep_the_next() {
     assert_mentions(&said, &["default/store", "get, create and patch"]);
 
     apply_secret(&cluster, json!({"reconcile.external-secrets.io/data-hash": "0"}), data);
-    let said = Caller::start(&pod(&cluster, &vendor, ALL_VERBS)).await.fails().await;
+    let said = pod(&cluster, &vendor, ALL_VERBS).run(&["serve"]).await.failure();
     assert_mentions(&said, &["secret manager", "VALETKEY_STORE_SEED"]);
     assert_eq!(vendor.token_requests(), 0);
 }

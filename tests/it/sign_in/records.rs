@@ -11,7 +11,7 @@ use valetkey::telemetry::call::Trace;
 use super::commands::logout;
 use super::vendor::Vendor;
 use super::{Caller, FIX, RECORD, home_for};
-use crate::harness::{Era, Home, Mock, assert_mentions, repository};
+use crate::harness::{Home, assert_mentions, repository};
 
 fn with_key(home: &Home, key: &str) -> Home {
     home.clone().env("VALETKEY_STORE_KEY_FILE", home.write("store.key", key))
@@ -110,15 +110,9 @@ async fn a_bad_record_is_reported_by_name_and_left_untouched() {
 }
 
 #[tokio::test]
-async fn a_store_that_cannot_be_reached_costs_only_the_servers_that_need_it() {
-    let (vendor, open) = (Vendor::start(), Mock::http(Era::Modern));
-    let acme = json!({"type": "remote", "url": vendor.url("/mcp")});
-    let home = Home::new().config(json!({"mcp": {"acme": acme, "open": open.entry()}}));
-    let home = home.env("VALETKEY_STORE", "kubernetes://default/store");
-    let caller = Caller::start(&home).await;
-
-    assert_eq!(caller.call("open_echo").await.unwrap(), "ran echo");
-    assert_mentions(&caller.fails().await, &["VALETKEY_STORE", "service account token"]);
+async fn a_secret_store_outside_a_cluster_stops_the_start() {
+    let home = Home::new().config("{}").env("VALETKEY_STORE", "kubernetes://default/store");
+    assert_mentions(&home.run(&["serve"]).await.failure(), &["VALETKEY_STORE", "service account"]);
 }
 
 #[tokio::test]
