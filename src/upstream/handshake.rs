@@ -1,9 +1,9 @@
 //! Opening a session: finding the server's transport and era by trying.
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
@@ -50,6 +50,7 @@ pub struct Routes {
 }
 
 /// A server's answer to `initialize` or `server/discover`.
+#[derive(Clone)]
 struct Greeting {
     version: Version,
     result: Object,
@@ -145,14 +146,18 @@ async fn try_legacy(terms: &Terms, route: Route) -> Result<(Handle, Greeting), F
 async fn try_modern(terms: &Terms) -> Result<(Handle, Greeting), Fault> {
     let connection = dial(terms, Route::Modern).await?;
     let greeting = 'greeting: {
-        let mut discovery = pin!(discover(&connection, terms));
-        if let Ok(greeting) = timeout(DISCOVER_PATIENCE, &mut discovery).await {
+        let discovery = discover(&connection, terms).shared();
+        if let Ok(greeting) = timeout(DISCOVER_PATIENCE, discovery.clone()).await {
             break 'greeting Some(greeting?);
         }
         tokio::select! {
             biased;
-            Ok(_) = discovery => None,
-            greeting = initialize(&connection, terms) => Some(greeting?),
+            Ok(_) = discovery.clone() => None,
+            greeting = initialize(&connection, terms) => match greeting {
+                // A slow server that is only modern: its answer is still to come.
+                Err(fault) if fault.is_refusal() => Some(discovery.await?),
+                greeting => Some(greeting?),
+            },
         }
     };
     if let Some(greeting) = greeting {

@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use serde_json::json;
 
 use super::{TOOLS_CHANGED, assert_runs, call, failure, routes, routes_declaring, serve};
-use crate::harness::{Agent, Era, Mock, eventually, text};
+use crate::harness::{Agent, Answer, Era, Home, Mock, eventually, text};
 
 async fn eventually_runs(agent: &Agent) {
     eventually("the server to be back", async || text(&call(agent, "echo").await) == "ran echo")
@@ -103,4 +103,24 @@ async fn after_a_kill_a_new_process_serves_the_same_keys_and_sessions() {
         };
         assert_eq!(text(&tokio::join!(calling, serving).0["result"]), "remembered");
     }
+}
+
+#[tokio::test]
+async fn a_modern_server_that_is_slow_to_wake_is_not_given_up_when_it_refuses_initialize() {
+    let mut asleep = true;
+    let server = Mock::http(Era::Modern).script(move |seen| {
+        (seen.method() == "server/discover" && std::mem::take(&mut asleep)).then_some(Answer::Hold)
+    });
+    let home = Home::new().config(json!({"mcp": {"db": server.entry()}}));
+    let sidecar = home.serve_unready().await;
+    let discovery = server.held().await;
+    server.sees("initialize").await;
+    tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+
+    discovery
+        .finish_with(json!({"supportedVersions": [Era::Modern.version()], "capabilities": {}}))
+        .await;
+
+    sidecar.logged("the server is up").await;
+    assert!(!sidecar.logs().contains("unavailable"), "{}", sidecar.logs());
 }
