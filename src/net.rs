@@ -12,6 +12,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use http::header::{HeaderValue, PROXY_AUTHORIZATION, USER_AGENT};
+use http::uri::Scheme;
 use http::{Request, Response};
 use http_body_util::Full;
 use hyper::body::Incoming;
@@ -27,14 +28,23 @@ const PRODUCT: &str = concat!("valetkey/", env!("CARGO_PKG_VERSION"));
 /// Covers the name look-up, the proxy's tunnel and the TLS handshake.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-static POOL: LazyLock<Client<Connector, Full<Rope>>> = LazyLock::new(|| {
+type Pool = Client<Connector, Full<Rope>>;
+
+// A request that crosses the server's closing of an idle connection is lost, and a call is never sent
+// twice. So valetkey closes first: before the 2 to 5 s of gunicorn, uvicorn and Node.js where a new
+// connection is cheap, and before the 60 s of most load balancers where it costs a handshake.
+static PLAIN: LazyLock<Pool> = LazyLock::new(|| pool(Duration::from_millis(1500)));
+static TLS: LazyLock<Pool> = LazyLock::new(|| pool(Duration::from_secs(50)));
+
+fn pool(longest_idle: Duration) -> Pool {
     Client::builder(TokioExecutor::new())
         .timer(TokioTimer::new())
         .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(longest_idle)
         // Every call to a server shares one HTTP/2 connection, so a dead one must be noticed.
         .http2_keep_alive_interval(Duration::from_secs(30))
         .build(Connector::new())
-});
+}
 
 /// Sends a request on a pooled connection, and returns once the response's head has arrived.
 pub async fn send(mut request: Request<Full<Rope>>) -> Result<Response<Incoming>, SendError> {
@@ -42,7 +52,8 @@ pub async fn send(mut request: Request<Full<Rope>>) -> Result<Response<Incoming>
         request.headers_mut().insert(PROXY_AUTHORIZATION, login);
     }
     request.headers_mut().entry(USER_AGENT).or_insert(HeaderValue::from_static(PRODUCT));
-    POOL.request(request).await.map_err(SendError)
+    let pool = if request.uri().scheme() == Some(&Scheme::HTTP) { &PLAIN } else { &TLS };
+    pool.request(request).await.map_err(SendError)
 }
 
 /// A request that got no response.
