@@ -177,6 +177,8 @@ impl Credentials {
                 if let Err(error) = sign_in::want(&self.store, name, &sent.url, &challenge).await {
                     tracing::warn!(server = name, %error, "the wanted scope was not noted");
                 }
+                // The next call may follow that sign-in closely, and must not carry this token.
+                self.latest.store(None);
                 Error::sign_in(name, cause)
             }
             Some(Grant::ClientCredentials | Grant::JwtBearer) => {

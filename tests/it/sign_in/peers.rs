@@ -88,19 +88,40 @@ async fn three_processes_on_a_folder_go_through_50_expiries_with_one_refresh_eac
     replicas::each_expiry_costs_one_refresh(&vendor, &vendor.signed_in_home(), 50).await;
 }
 
-/// Runs the scenarios that `revision` requires of a client, with an agent of `era` in front of valetkey.
-fn conformance(revision: &str, era: &str) -> String {
-    let results = tempfile::tempdir().unwrap();
+/// Runs the scenarios that `revision` requires of a client, with an agent of `era` in front of valetkey,
+/// and returns how many of them passed with at least one check.
+fn conformance(revision: &str, era: &str) -> usize {
+    let folder = tempfile::tempdir().unwrap();
     let (node, driver) = (peers::node(), script("conformance-client.mjs"));
     let valetkey = env!("CARGO_BIN_EXE_valetkey");
+    // The suite starts all clients at once. They take turns, or its own servers would answer too late.
+    let client =
+        format!("flock turn '{}' '{}' '{valetkey}' {era}", node.display(), driver.display());
     let output = Command::new(&node)
         .arg(peers::npm_command("conformance"))
-        .args(["client", "--requirements", revision, "--timeout", "180000", "--command"])
-        .arg(format!("'{}' '{}' '{valetkey}' {era}", node.display(), driver.display()))
-        .current_dir(results.path())
+        .args(["client", "--requirements", revision, "--timeout", "900000", "--command", &client])
+        .current_dir(folder.path())
         .output()
         .unwrap();
+
     let report = String::from_utf8(output.stdout).unwrap();
     assert!(output.status.success(), "{report}");
-    report
+    let (results, unscored) = report.split_once("Not scored for").unwrap();
+    (results.lines())
+        .filter_map(|line| line.strip_prefix("✓ ")?.split_once(": "))
+        .filter(|(scenario, _)| !unscored.contains(&format!(" {scenario} (")))
+        .filter(|(_, checks)| !checks.starts_with("0 passed") && checks.ends_with(", 0 failed"))
+        .count()
+}
+
+#[test]
+#[ignore = "needs the conformance suite"]
+fn all_18_client_scenarios_of_2025_11_25_pass() {
+    assert_eq!(conformance("2025-11-25", "legacy"), 18);
+}
+
+#[test]
+#[ignore = "needs the conformance suite"]
+fn all_32_client_scenarios_of_2026_07_28_pass() {
+    assert_eq!(conformance("2026-07-28", "modern"), 32);
 }

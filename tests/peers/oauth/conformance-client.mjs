@@ -9,7 +9,6 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
-import { setTimeout as sleep } from "node:timers/promises";
 
 import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
 
@@ -68,8 +67,6 @@ async function auth() {
   });
   const [status] = await once(command, "close");
   if (status !== 0) throw new Error("valetkey auth failed");
-  // A sidecar whose token still works looks for a newer one once a second.
-  await sleep(1100);
 }
 
 /**
