@@ -1,5 +1,6 @@
 //! Wiring, reload, shutdown and diagnosis.
 
+pub mod diagnosis;
 pub mod init;
 mod key_folder;
 mod readiness;

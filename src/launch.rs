@@ -56,7 +56,8 @@ pub struct Plan {
     pub variables: Vec<(&'static str, OsString)>,
     /// What the user should know before the program takes the screen.
     pub notes: Vec<String>,
-    stand_in: Option<gemini::StandInHome>,
+    /// What the program was pointed at, which cleans up after itself when dropped.
+    temporary: Option<Box<dyn Send>>,
 }
 
 impl Program {

@@ -9,6 +9,9 @@ use crate::secret::{self, Secret};
 /// The agents send even loopback requests, key and all, to a proxy that `HTTP_PROXY` names.
 const LOOPBACK: &str = "127.0.0.1";
 
+/// Two variables can share a shorter value by chance.
+const SHORTEST_COPY: usize = 12;
+
 pub struct Environment {
     pub variables: BTreeMap<OsString, OsString>,
     /// The names of the credentials that were taken out.
@@ -24,8 +27,12 @@ impl Environment {
         keep: &[String],
     ) -> Self {
         let mut variables: BTreeMap<_, _> = inherited.into_iter().collect();
+        // The redactor has not met the credentials of servers that are not in use.
+        let values = credentials.iter().filter_map(|name| variables.get(OsStr::new(name)));
+        let values: Vec<_> = values.filter(|value| value.len() >= SHORTEST_COPY).cloned().collect();
         let mut withheld = Vec::new();
         variables.retain(|name, value| {
+            let is_copy = values.contains(value);
             let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
             if keep.iter().any(|kept| *kept == name) {
                 return true;
@@ -34,7 +41,7 @@ impl Environment {
                 return false;
             }
             let is_credential =
-                credentials.contains(&*name) || secret::redact_text(&value) != value;
+                credentials.contains(&*name) || is_copy || secret::redact_text(&value) != value;
             if is_credential {
                 withheld.push(name.into_owned());
             }

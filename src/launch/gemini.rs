@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::bail;
 use serde_json::{Value, json};
 
-pub use self::home::StandInHome;
+use self::home::StandInHome;
 use super::entry::{self, Entry, PATIENCE};
 use super::own_files::{self, OwnFiles};
 use super::{KEY_VARIABLE, Offer, Plan};
@@ -67,7 +67,7 @@ pub fn plan(offer: &Offer, own: &mut OwnFiles) -> anyhow::Result<Plan> {
 
     let stand_in = StandInHome::create(&home, offer.scratch, &user)?;
     plan.variables.push((HOME_VARIABLE, stand_in.path().into()));
-    plan.stand_in = Some(stand_in);
+    plan.temporary = Some(Box::new(stand_in));
     Ok(plan)
 }
 

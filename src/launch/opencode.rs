@@ -4,10 +4,12 @@
 //! lists of oh-my-opencode-slim all match `SERVER_TOOL`.
 
 use std::env;
-use std::path::PathBuf;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use serde_json::{Map, Value, json};
+use tempfile::NamedTempFile;
 
 use super::entry::{self, Entry, PATIENCE};
 use super::own_files::{self, OwnFiles};
@@ -36,11 +38,13 @@ pub fn settings(entries: &[Entry], key: &str) -> Value {
 
 pub fn plan(offer: &Offer, own: &mut OwnFiles) -> anyhow::Result<Plan> {
     let mut content = given_content()?;
-    let mut documents = own_settings(own);
+    let folders = own_folders(own);
+    let mut documents = own_settings(own, &folders);
     documents.push(content.clone());
 
     let entries = offer.separate_entries();
-    let mut ours = settings(&entries, &format!("{{env:{KEY_VARIABLE}}}"));
+    let key = format!("{{env:{KEY_VARIABLE}}}");
+    let mut ours = settings(&entries, &key);
     for (name, own) in own_servers(&documents) {
         match ours["mcp"].get_mut(name) {
             Some(server) => match_header_spelling(server, own),
@@ -54,8 +58,31 @@ pub fn plan(offer: &Offer, own: &mut OwnFiles) -> anyhow::Result<Plan> {
         ours["experimental"] = json!({});
     }
 
+    let mut plan = Plan::default();
+    // OpenCode starts more slowly with any plugin at all.
+    if has_plugins(&documents, &folders) {
+        let file = write_plugin(offer.scratch).context("cannot write a plugin for OpenCode")?;
+        let mut plugins = content["plugin"].as_array().cloned().unwrap_or_default();
+        plugins.push(json!([file.path(), { "servers": settings(&entries, &key)["mcp"] }]));
+        ours["plugin"] = plugins.into();
+        plan.temporary = Some(Box::new(file));
+    }
     merge(&mut content, ours);
-    Ok(Plan { variables: vec![(CONTENT_VARIABLE, content.to_string().into())], ..Plan::default() })
+    plan.variables.push((CONTENT_VARIABLE, content.to_string().into()));
+    Ok(plan)
+}
+
+fn has_plugins(documents: &[Value], folders: &[PathBuf]) -> bool {
+    ["plugin", "plugins"].iter().any(|name| {
+        documents.iter().any(|document| document[name].get(0).is_some())
+            || folders.iter().any(|folder| folder.join(name).is_dir())
+    })
+}
+
+fn write_plugin(scratch: &Path) -> anyhow::Result<NamedTempFile> {
+    let mut file = NamedTempFile::with_suffix_in(".mjs", scratch)?;
+    file.write_all(include_bytes!("opencode/plugin.mjs"))?;
+    Ok(file)
 }
 
 /// What the user has put in the variable already.
@@ -74,16 +101,20 @@ fn given_content() -> anyhow::Result<Value> {
     Ok(given)
 }
 
-fn own_settings(own: &mut OwnFiles) -> Vec<Value> {
+/// The folders that hold settings and plugins. The user's comes first.
+fn own_folders(own: &OwnFiles) -> Vec<PathBuf> {
     let user = own.folder("XDG_CONFIG_HOME", ".config").join("opencode");
-    let mut folders = vec![user.clone(), own.home.join(".opencode")];
+    let mut folders = vec![user, own.home.join(".opencode")];
     folders.extend(own_files::path_from("OPENCODE_CONFIG_DIR"));
-    folders.extend(own.in_project(&["", ".opencode"]));
+    folders.extend(own.in_project(&[".opencode"]));
+    folders
+}
 
-    let files =
-        |folder: &PathBuf| ["opencode.json", "opencode.jsonc"].map(|name| folder.join(name));
-    let mut paths: Vec<_> = folders.iter().flat_map(files).collect();
-    paths.push(user.join("config.json"));
+fn own_settings(own: &mut OwnFiles, folders: &[PathBuf]) -> Vec<Value> {
+    const NAMES: [&str; 2] = ["opencode.json", "opencode.jsonc"];
+    let mut paths = own.in_project(&NAMES);
+    paths.extend(folders.iter().flat_map(|folder| NAMES.map(|name| folder.join(name))));
+    paths.extend(folders.first().map(|user| user.join("config.json")));
     paths.extend(own_files::path_from("OPENCODE_CONFIG"));
     own.read(paths)
 }

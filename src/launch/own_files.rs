@@ -5,11 +5,13 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::{env, fs, io};
+use std::{env, fs};
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use indexmap::IndexSet;
 use serde_json::{Map, Value};
+
+use crate::template;
 
 pub struct OwnFiles {
     pub home: PathBuf,
@@ -78,17 +80,16 @@ pub fn read(path: &Path) -> anyhow::Result<Option<Value>> {
     if !path.is_file() {
         return Ok(None);
     }
-    let parse = |text: io::Result<String>| -> anyhow::Result<_> {
-        let text = text?;
-        let text = text.trim_start_matches('\u{feff}');
-        if path.extension().is_some_and(|extension| extension == "toml") {
-            // The whole error would quote the line, which may hold a credential.
-            toml::from_str(text).map_err(|error| anyhow::anyhow!("{}", error.message()))
-        } else {
-            Ok(jsonc_parser::parse_to_serde_value(text, &Default::default())?)
-        }
-    };
-    parse(fs::read_to_string(path)).with_context(|| format!("cannot read {}", path.display()))
+    let name = path.display();
+    let text = template::read_text(path).map_err(|cause| anyhow!("{name} {cause}"))?;
+    if path.extension().is_some_and(|extension| extension == "toml") {
+        // The whole error would quote the line, which may hold a credential.
+        toml::from_str(&text)
+            .map_err(|error| anyhow!("{name} is not valid TOML: {}", error.message()))
+    } else {
+        jsonc_parser::parse_to_serde_value(&text, &Default::default())
+            .with_context(|| format!("{name} is not valid JSON"))
+    }
 }
 
 /// The members of the object at `pointer` in each document.

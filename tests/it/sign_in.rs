@@ -12,7 +12,7 @@ pub(crate) mod provider;
 mod records;
 mod refresh;
 mod replicas;
-mod vendor;
+pub(crate) mod vendor;
 
 use std::io::{PipeWriter, Write};
 

@@ -1,0 +1,75 @@
+//! Goes through a connection step by step, for `doctor` and the Connectors page.
+
+mod connection;
+mod definition;
+mod report;
+mod sign_in;
+
+use std::collections::BTreeMap;
+
+use self::connection::Attempt;
+pub use self::report::{Report, Status, Step, Tool};
+use super::Sidecar;
+use crate::config::{Config, Server, State};
+use crate::mcp::Entry;
+
+/// Asks `server` anew, and says what `agent` gets of it.
+pub async fn diagnose(sidecar: &Sidecar, server: &str, agent: &str) -> Report {
+    let config = sidecar.config();
+    let listing = config.listing(server).ok();
+    let mut report = Report::new(server, listing.and_then(|it| it.server.as_deref()));
+    match config.server(server) {
+        Ok(server) => examine(sidecar, server, agent, &mut report).await,
+        Err(why) if listing.is_some_and(|it| matches!(it.state, State::Refused(_))) => {
+            report.add(Step::failed("definition", why).fix("correct that entry, or remove it"));
+        }
+        Err(why) => report.add(Step::warning("definition", why)),
+    }
+    report
+}
+
+/// What is amiss in the configuration as a whole, given what its servers list.
+pub fn warnings(config: &Config, reports: &[Report]) -> Vec<String> {
+    let names = |report: &Report| report.tools.iter().map(|tool| tool.name.clone()).collect();
+    let listed = reports.iter().filter(|report| report.has_listed);
+    let tools: BTreeMap<_, _> =
+        listed.map(|report| (report.server.clone(), names(report))).collect();
+    let unmatched = config.policy.unmatched_patterns(&tools).into_iter().map(|rule| {
+        format!("the rule `{rule}` matches no tool; if it is mistyped, it leaves a tool as it was")
+    });
+    config.warnings.iter().cloned().chain(unmatched).collect()
+}
+
+async fn examine(sidecar: &Sidecar, server: &Server, agent: &str, report: &mut Report) {
+    let config = sidecar.config();
+    report.add(definition::rules(&config.policy, server, agent));
+    report.add(definition::variables(server));
+    if report.status == Status::Failed {
+        return report.add(Step::skipped("connection", "not tried"));
+    }
+
+    let (attempt, offer) = tokio::join!(Attempt::make(sidecar, server), sign_in::offer(server));
+    definition::runtime(server, &attempt).into_iter().for_each(|step| report.add(step));
+    let steps = sign_in::steps(server, sidecar.store(), offer, &attempt).await;
+    steps.into_iter().for_each(|step| report.add(step));
+    if report.status == Status::Failed {
+        return report.add(Step::skipped("connection", "not made"));
+    }
+
+    report.add(attempt.step(server, sidecar.settings()));
+    match attempt.tools {
+        Ok(tools) => {
+            let decide = |tool: &Entry| {
+                config.policy.decide(agent, &server.name, &tool.name, tool.read_only)
+            };
+            report.list(
+                tools.iter().map(|tool| Tool::new(&tool.name, &decide(tool))).collect(),
+                agent,
+            );
+        }
+        Err(cause) if !attempt.contacts.is_empty() => {
+            report.add(Step::failed("tools", cause).fix("look in the server's own log"));
+        }
+        Err(_) => {}
+    }
+}

@@ -1,0 +1,93 @@
+//! Connecting, in each era that the server speaks.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::Step;
+use crate::app::Sidecar;
+use crate::config::{Server, Settings};
+use crate::mcp::{Entry, Era, Failure, Version, code};
+use crate::upstream::{Contact, State};
+
+/// For each thing that is asked of a server.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Attempt {
+    /// One for each era in which the server answered.
+    pub contacts: Vec<Contact>,
+    /// What it lists in any of them, or why there is no list.
+    pub tools: Result<Vec<Arc<Entry>>, String>,
+    pub needs_sign_in: bool,
+}
+
+impl Attempt {
+    pub async fn make(sidecar: &Sidecar, server: &Server) -> Self {
+        let status = || sidecar.status(&server.name).unwrap_or_default();
+        let mut tools = list(sidecar, server, Era::Modern).await;
+        let first = status();
+        let needs_sign_in = matches!(first.state, State::Down { needs_sign_in: true, .. });
+        let mut contacts = Vec::from_iter(first.contact.filter(|_| first.state == State::Up));
+
+        if let Ok(tools) = &mut tools
+            && contacts.iter().any(|contact| contact.version.era() == Era::Modern)
+            && let Ok(mut legacy) = list(sidecar, server, Era::Legacy).await
+        {
+            legacy.retain(|tool| tools.iter().all(|known| known.name != tool.name));
+            tools.append(&mut legacy);
+            contacts.extend(status().contact.filter(|it| it.version.era() == Era::Legacy));
+        }
+        Self { contacts, tools, needs_sign_in }
+    }
+
+    pub fn step(&self, server: &Server, settings: &Settings) -> Step {
+        match (self.contacts.first(), &self.tools) {
+            (Some(first), _) => {
+                let versions: Vec<_> = self.contacts.iter().map(describe_version).collect();
+                let (versions, took) = (versions.join(" and "), first.took.as_millis());
+                let detail = format!("{}, MCP {versions}, in {took} ms", first.transport);
+                Step::ok("connection", detail + &introduction(first).unwrap_or_default())
+            }
+            (None, Ok(_)) => Step::ok("connection", "it answered"),
+            (None, Err(cause)) => Step::failed("connection", cause).fix(match server.remote() {
+                Some(_) => format!(
+                    "check that the server is running, and its address and headers ({})",
+                    server.origin
+                ),
+                None => format!(
+                    "run `{}` yourself, or read its stderr in {}",
+                    server.address(),
+                    settings.state_dir.join("logs").display()
+                ),
+            }),
+        }
+    }
+}
+
+async fn list(sidecar: &Sidecar, server: &Server, era: Era) -> Result<Vec<Arc<Entry>>, String> {
+    match timeout(PATIENCE, sidecar.tools(&server.name, era, Duration::ZERO)).await {
+        Ok(Ok(tools)) => Ok(tools),
+        Ok(Err(Failure::Invalid { code: code::METHOD_NOT_FOUND, .. })) => Ok(Vec::new()),
+        Ok(Err(Failure::Unavailable { cause, .. })) => Err(cause),
+        Ok(Err(failure)) => Err(failure.to_string()),
+        Err(_) => Err(format!("it did not answer within {PATIENCE:?}")),
+    }
+}
+
+fn describe_version(contact: &Contact) -> String {
+    let era = match contact.version.era() {
+        Era::Legacy => "legacy",
+        Era::Modern => "modern",
+    };
+    format!("{} ({era})", contact.version.as_str())
+}
+
+/// The name and version that the server gives itself.
+fn introduction(contact: &Contact) -> Option<String> {
+    let answer = contact.hello.answer(Version::LATEST_LEGACY);
+    let info = answer.result()?.get_object("serverInfo")?;
+    // valetkey stands in for a server that gives none.
+    let name = info.get_str("name").filter(|name| name != "valetkey")?;
+    Some(format!(", to {name:.60} {:.30}", info.get_str("version")?))
+}

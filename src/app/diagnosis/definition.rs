@@ -1,0 +1,48 @@
+//! The steps that concern a server's entry and this machine.
+
+use std::env;
+use std::ffi::OsString;
+
+use super::{Attempt, Step};
+use crate::config::Server;
+use crate::policy::Policy;
+
+pub fn rules(policy: &Policy, server: &Server, agent: &str) -> Step {
+    let (name, access) = (&server.name, policy.server_access(agent, &server.name));
+    if access.allows() {
+        return Step::ok("rules", format_args!("on for {agent}"));
+    }
+    Step::warning("rules", format_args!("off for {agent}, by {}", access.rule)).fix(format_args!(
+        "if it should be on, change that rule or run `valetkey enable {name} --agent {agent}`"
+    ))
+}
+
+pub fn variables(server: &Server) -> Step {
+    let expanded = match server.remote() {
+        Some(_) => server.endpoint().map(drop),
+        None => server.launch().map(drop),
+    };
+    match (expanded, server.variables()) {
+        (Err(cause), _) => Step::failed("variables", cause)
+            .fix("supply that value where valetkey starts, or correct the entry"),
+        (Ok(()), names) if names.is_empty() => Step::ok("variables", "none used"),
+        (Ok(()), names) => Step::ok("variables", format_args!("uses {}", names.join(", "))),
+    }
+}
+
+/// Whether a local server's program is there.
+pub fn runtime(server: &Server, attempt: &Attempt) -> Option<Step> {
+    let launch = server.launch().ok()?;
+    let own_path = launch.environment.iter().find(|(name, _)| name == "PATH");
+    let path = own_path.map(|(_, path)| OsString::from(path)).or_else(|| env::var_os("PATH"));
+    let folder = launch.cwd.or_else(|| env::current_dir().ok()).unwrap_or_default();
+    match (which::which_in(&launch.program, path, folder), &attempt.tools) {
+        (Ok(program), _) => Some(Step::ok("runtime", program.display())),
+        // The failure to start names the runtime that the program belongs to.
+        (Err(_), Err(cause)) => Some(Step::failed("runtime", cause).fix(format_args!(
+            "install {}, or correct the command ({})",
+            launch.program, server.origin
+        ))),
+        (Err(_), Ok(_)) => None,
+    }
+}

@@ -1,0 +1,177 @@
+//! What `run` tells each known program. A script of the program's name prints what it was given.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use super::{files_under, install_program};
+use crate::harness::{Era, Home, Mock, Ran, assert_mentions};
+
+/// A home in which valetkey serves `db`, and `program` runs `script`.
+fn home_with(program: &str, script: &str) -> (Home, Mock) {
+    let server = Mock::http(Era::Modern);
+    let home = Home::new().config(json!({"mcp": {"db": server.entry()}}));
+    (install_program(home, program, script), server)
+}
+
+const PRINT_ARGUMENTS: &str = r#"printf '%s\n' "$@""#;
+const PRINT_OPENCODE: &str = r#"printf %s "$OPENCODE_CONFIG_CONTENT""#;
+const PRINT_GEMINI: &str = r#"cat "$GEMINI_CLI_HOME/.gemini/settings.json""#;
+
+fn names(servers: &Value) -> Vec<&String> {
+    servers.as_object().unwrap().keys().collect()
+}
+
+fn claude_servers(ran: Ran) -> Value {
+    let arguments = ran.success();
+    let settings = arguments.lines().find_map(|line| line.strip_prefix("--mcp-config="));
+    serde_json::from_str::<Value>(settings.unwrap()).unwrap()["mcpServers"].take()
+}
+
+fn codex_servers(ran: Ran) -> Value {
+    toml::from_str::<Value>(ran.success().lines().nth(1).unwrap()).unwrap()["mcp_servers"].take()
+}
+
+#[tokio::test]
+async fn no_program_gets_the_key_in_an_argument_or_a_file_and_no_file_of_the_users_changes() {
+    let script = r#"echo "$VALETKEY_KEY"; echo "$@" "$OPENCODE_CONFIG_CONTENT"
+                    [ -z "$GEMINI_CLI_HOME" ] || cat "$GEMINI_CLI_HOME/.gemini/settings.json""#;
+    for program in ["claude", "codex", "opencode", "gemini"] {
+        let (home, _server) = home_with(program, script);
+        for file in [".claude.json", ".config/opencode/opencode.json", ".gemini/settings.json"] {
+            home.write(file, "{ /* mine */ }");
+        }
+        home.write(".codex/config.toml", "# mine");
+        let before = files_under(&home.path(""));
+
+        let printed = home.run(&["run", "--", program]).await.success();
+        let (key, settings) = printed.split_once('\n').unwrap();
+        assert!(settings.contains("VALETKEY_KEY") && !settings.contains(key), "{printed}");
+        let mut after = files_under(&home.path(""));
+        after.remove(&home.path("state/run.log"));
+        assert_eq!(after, before, "{program}");
+    }
+}
+
+#[tokio::test]
+async fn the_users_arguments_follow_valetkeys_unchanged() {
+    let (home, _server) = home_with("claude", PRINT_ARGUMENTS);
+    let ran = home.run(&["run", "--approve", "claude", "--agent", "two words", "--", "$x"]).await;
+    let printed = ran.success();
+    let ours = ["--strict-mcp-config", "--allowedTools=mcp__valetkey"];
+    let expected = [&ours[..], &["--agent", "two words", "--", "$x"]].concat();
+    assert_eq!(printed.lines().skip(1).collect::<Vec<_>>(), expected);
+}
+
+#[tokio::test]
+async fn a_known_program_is_the_agent_of_that_name_in_the_rules() {
+    let (home, server) = home_with("opencode", PRINT_OPENCODE);
+    let servers = json!({"db": server.entry(), "docs": server.entry()});
+    let home = home.config(json!({"mcp": servers, "agent": {"opencode": {"mcps": ["docs"]}}}));
+    assert_eq!(names(&home.run(&["run", "opencode"]).await.json()["mcp"]), ["docs"]);
+}
+
+#[tokio::test]
+async fn servers_keep_their_names_where_the_programs_own_rules_use_them() {
+    let (home, _server) = home_with("claude", PRINT_ARGUMENTS);
+    assert_eq!(names(&claude_servers(home.run(&["run", "claude"]).await)), ["valetkey"]);
+    let denied = home.run(&["run", "claude", "--disallowedTools=mcp__db__drop"]).await;
+    assert_eq!(names(&claude_servers(denied)), ["db"]);
+    home.write(
+        "project/.claude/settings.json",
+        json!({"permissions": {"deny": ["mcp__db__drop"]}}),
+    );
+    assert_eq!(names(&claude_servers(home.run(&["run", "claude"]).await)), ["db"]);
+
+    let (home, _server) = home_with("gemini", PRINT_GEMINI);
+    home.write(".gemini/policies/db.toml", "[[rule]]\nmcpName = 'db'\ndecision = 'deny'");
+    assert_eq!(names(&home.run(&["run", "gemini"]).await.json()["mcpServers"]), ["db"]);
+}
+
+#[tokio::test]
+async fn codex_has_its_own_servers_turned_off_wherever_they_are_defined() {
+    let (home, _server) = home_with("codex", PRINT_ARGUMENTS);
+    home.write(".codex/config.toml", "\u{feff}[mcp_servers.\"a.b\"]\r\ncommand = 'x'\r\n");
+    home.write(".codex/work.config.toml", "mcp_servers.profile.url = 'http://x'");
+    home.write("other/.codex/config.toml", "mcp_servers.db.command = 'x'");
+
+    let ran = home.run(&["run", "--per-server", "codex", "-C", "../other"]).await;
+    assert_mentions(&ran.stderr, &["db appears as db-proxied"]);
+    let servers = codex_servers(ran);
+    assert_eq!(servers["a.b"], json!({"enabled": false, "command": "disabled"}));
+    assert_eq!(servers["profile"], json!({"enabled": false, "url": "disabled"}));
+    assert_eq!(servers["db"]["enabled"], false);
+    assert!(servers["db-proxied"]["url"].as_str().unwrap().ends_with("/mcp/db"));
+}
+
+#[tokio::test]
+async fn codex_is_not_made_to_require_a_server_that_is_down() {
+    let (home, server) = home_with("codex", PRINT_ARGUMENTS);
+    let run = async || codex_servers(home.run(&["run", "--per-server", "codex"]).await);
+    assert_eq!(run().await["db"]["required"], true);
+    server.site().stop().await;
+    assert_eq!(run().await["db"]["required"], false);
+}
+
+#[tokio::test]
+async fn opencode_keeps_what_its_variable_held_but_no_direct_server() {
+    let (home, _server) = home_with("opencode", PRINT_OPENCODE);
+    let inline = json!({"type": "remote", "url": "http://x", "headers": {"X-Key": "literal"}});
+    let given = json!({"model": "mine", "permission": "ask", "mcp": {"inline": inline}});
+    let home = home.env("OPENCODE_CONFIG_CONTENT", given.to_string());
+    let db = json!({"type": "remote", "url": "http://x", "headers": {"authorization": "mine"}});
+    home.write(".config/opencode/opencode.jsonc", json!({"mcp": {"db": db}}));
+    home.write("project/opencode.json", json!({"mcp": {"servers": {"nested": {"type": "local"}}}}));
+
+    let content = home.run(&["run", "--approve", "opencode"]).await.json();
+    assert_eq!(content["model"], "mine");
+    assert_eq!(content["permission"].to_string(), r#"{"*":"ask","db_*":"allow"}"#);
+    assert_eq!(names(&content["mcp"]), ["db", "nested"]);
+    assert_eq!(content["mcp"]["nested"], json!({"enabled": false}));
+    assert_eq!(
+        content["mcp"]["db"]["headers"],
+        json!({"authorization": "Bearer {env:VALETKEY_KEY}"})
+    );
+}
+
+#[tokio::test]
+async fn gemini_keeps_the_users_settings_but_no_direct_server() {
+    let (home, _server) = home_with("gemini", PRINT_GEMINI);
+    let servers = |name: &str| json!({"mcpServers": {name: {"command": "x"}}});
+    let mut settings = servers("mine");
+    settings["ui"] = json!({"theme": "Dracula"});
+    settings["mcp"] = json!({"allowed": ["mine"]});
+    home.write(".gemini/settings.json", settings);
+    home.write(".gemini/extensions/maps/gemini-extension.json", servers("maps"));
+    home.write("project/.gemini/settings.json", servers("theirs"));
+
+    let settings = home.run(&["run", "gemini"]).await.json();
+    assert_eq!(settings["ui"]["theme"], "Dracula");
+    assert_eq!(names(&settings["mcpServers"]), ["valetkey"]);
+    assert_eq!(settings["mcp"], json!({"excluded": ["maps", "theirs"]}));
+}
+
+#[tokio::test]
+async fn gemini_finds_its_sign_in_and_keeps_what_it_saves() {
+    let script = r#"cd "$GEMINI_CLI_HOME/.gemini"; cat oauth_creds.json
+                    echo new >draft; mv draft oauth_creds.json; mkdir tmp; echo chat >tmp/chat"#;
+    let (home, _server) = home_with("gemini", script);
+    home.write(".gemini/oauth_creds.json", "old");
+
+    assert_eq!(home.run(&["run", "gemini"]).await.success(), "old");
+    assert_eq!(
+        home.read(".gemini/oauth_creds.json") + &home.read(".gemini/tmp/chat"),
+        "new\nchat\n"
+    );
+    assert!(!fs::exists(home.path(".gemini/settings.json")).unwrap());
+}
+
+#[tokio::test]
+async fn a_programs_file_that_cannot_be_read_is_named_without_being_quoted() {
+    let (home, _server) = home_with("codex", "");
+    home.write(".codex/config.toml", "[mcp_servers.db]\nhttp_headers.Key = \"unclosed-1f2e3d4c");
+    let ran = home.run(&["run", "codex"]).await;
+    assert_mentions(&ran.stderr, &[".codex/config.toml", "directly"]);
+    assert!(!ran.stderr.contains("1f2e3d4c"), "{}", ran.stderr);
+    ran.success();
+}

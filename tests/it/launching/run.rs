@@ -1,0 +1,304 @@
+//! What `run` does for any program. Shell scripts play the agent.
+
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::process::Stdio;
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use serde_json::{Value, json};
+
+use super::install_program;
+use crate::harness::{
+    Agent, Answer, Era, Home, Mock, Process, Ran, assert_mentions, client, eventually, is_running,
+    text,
+};
+
+const TOKEN: &str = "db-5e1f0c7a92d34b86f0a7";
+/// Says where valetkey is, and stays until the file `stop` appears.
+const LINGER: &str = r#"echo "ready $VALETKEY_URL $VALETKEY_KEY"
+                        until [ -e stop ]; do sleep 0.05; done"#;
+
+/// A run in a process group of its own, whose agent is the test.
+struct Run {
+    process: Process,
+    url: String,
+    key: String,
+}
+
+impl Run {
+    async fn start(home: &Home, options: &[&str], prelude: &str) -> Run {
+        let mut command = home.command(&["run"]);
+        command.args(options).args(["--", "sh", "-c", &format!("{prelude}\n{LINGER}")]);
+        Run::attach(Process::spawn(command.process_group(0))).await
+    }
+
+    async fn attach(mut process: Process) -> Run {
+        let line = process.line("ready http").await;
+        let words: Vec<_> = line.split_whitespace().collect();
+        Run { url: format!("{}/mcp", words[1]), key: words[2].to_owned(), process }
+    }
+
+    async fn agent(&self) -> Agent {
+        Agent::new(&self.url, &self.key, Era::Legacy).connect().await
+    }
+
+    async fn stop(&mut self, home: &Home) -> Ran {
+        home.write("project/stop", "");
+        let ran = self.process.wait().await;
+        assert_eq!(ran.code, Some(0));
+        ran
+    }
+}
+
+fn home_with(server: &Mock) -> Home {
+    Home::new().config(json!({"mcp": {"db": server.entry()}}))
+}
+
+fn empty_home() -> Home {
+    Home::new().config(json!({}))
+}
+
+#[tokio::test]
+async fn an_unknown_program_is_told_where_valetkey_is_and_calls_through_it() {
+    let server = Mock::http(Era::Modern).tools(&["find", "drop"]);
+    let entry = server.entry_with(json!({"headers": {"Authorization": "Bearer {env:DB_TOKEN}"}}));
+    let config = json!({"mcp": {"db": entry}, "tools": {"db_drop": false}});
+    let home = Home::new().config(config).env("DB_TOKEN", TOKEN);
+    let mut run = Run::start(&home, &[], "").await;
+
+    let agent = run.agent().await;
+    assert_eq!(agent.tools().await, ["db_find"]);
+    assert_eq!(text(&agent.call("db_find", json!({})).await), "ran find");
+    let sent = format!("Bearer {TOKEN}");
+    assert_eq!(server.sees("tools/call").await.header("authorization"), Some(&*sent));
+    assert_mentions(&run.process.stderr(), &["sh", "VALETKEY_URL", "VALETKEY_KEY"]);
+    run.stop(&home).await;
+}
+
+#[tokio::test]
+async fn the_agent_gets_no_credential_but_those_that_are_kept() {
+    let server = Mock::http(Era::Modern);
+    let headers = json!({
+        "Authorization": "Bearer {env:DB_TOKEN}", "X-Api-Key": "{env:SHARED}", "X-Region": "{env:REGION}",
+    });
+    let off = json!({"type": "remote", "url": server.url(), "enabled": false,
+                     "headers": {"Authorization": "{env:OFF_TOKEN}"}});
+    let home = Home::new()
+        .config(json!({"mcp": {"db": server.entry_with(json!({"headers": headers})), "off": off}}))
+        .env("DB_TOKEN", TOKEN)
+        .env("SAME_UNDER_ANOTHER_NAME", TOKEN)
+        .env("OFF_TOKEN", "off-0b1c2d3e4f5a6b7c")
+        .env("COPY_OF_OFF", "off-0b1c2d3e4f5a6b7c")
+        .env("SHARED", "shared-9a8b7c6d5e4f")
+        .env("REGION", "eu")
+        .env("VALETKEY_ADMIN_KEY", "admin-0123456789abcdefghijkl");
+
+    let ran = home.run(&["run", "--keep-env", "SHARED", "--", "env"]).await;
+    assert_mentions(&ran.stderr, &["DB_TOKEN", "--keep-env"]);
+    let environment = ran.success();
+    assert_mentions(
+        &environment,
+        &["SHARED=shared-9a8b7c6d5e4f", "REGION=eu", "NO_PROXY=127.0.0.1"],
+    );
+    for secret in [TOKEN, "off-0b1c", "admin-0123"] {
+        assert!(!environment.contains(secret), "{environment}");
+    }
+}
+
+#[tokio::test]
+async fn the_exit_status_is_the_agents() {
+    let home = empty_home();
+    home.write("project/plain", "");
+    for (command, status) in [
+        (&["sh", "-c", "exit 7"][..], 7),
+        (&["sh", "-c", "kill -KILL $$"], 137),
+        (&["./plain"], 126),
+        (&["no-such-agent"], 127),
+        (&[], 2),
+    ] {
+        let ran = home.run(&[&["run", "--"], command].concat()).await;
+        assert_eq!(ran.code, Some(status), "{command:?}: {}", ran.stderr);
+    }
+}
+
+#[tokio::test]
+async fn a_signal_reaches_the_agent_which_keeps_its_servers() {
+    let server = Mock::stdio(Era::Legacy);
+    let home = home_with(&server);
+    let traps = "for name in INT TERM QUIT USR1; do trap \"echo got $name\" $name; done";
+    let mut run = Run::start(&home, &[], &format!("{traps}; trap 'exit 3' USR2")).await;
+
+    let signals = [
+        (Signal::INT, "INT"),
+        (Signal::TERM, "TERM"),
+        (Signal::QUIT, "QUIT"),
+        (Signal::USR1, "USR1"),
+    ];
+    for (signal, name) in signals {
+        run.process.signal(signal);
+        run.process.line(&format!("got {name}")).await;
+    }
+    run.agent().await.call("db_echo", json!({})).await;
+    assert_eq!(server.seen("tools/call").len(), 1);
+    run.process.signal(Signal::USR2);
+    assert_eq!(run.process.wait().await.code, Some(3));
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn the_agent_has_the_terminal_and_gets_each_ctrl_c_once() {
+    let server = Mock::stdio(Era::Legacy);
+    // The shell would merge two quick signals, so it also listens from another process group.
+    let script = format!(
+        r#"[ -t 0 ] && [ -t 1 ] && [ -t 2 ] && read -r typed </dev/tty && echo "read $typed"
+           exec setsid sh -c 'trap "echo passed on" INT; trap "echo term; exit 4" TERM
+                              echo $PPID >valetkey.pid; {LINGER}'"#
+    );
+    let home = install_program(home_with(&server), "agent", &script);
+    let (keyboard, mut keys) = std::io::pipe().unwrap();
+    let line = format!("exec {:?} run -- agent", env!("CARGO_BIN_EXE_valetkey"));
+    let mut terminal = home.program("script");
+    terminal.args(["--quiet", "--return", "--flush", "--command", &line, "/dev/null"]);
+    keys.write_all(b"hello\n").unwrap();
+    let mut run = Run::attach(Process::spawn(terminal.stdin(keyboard))).await;
+    assert_mentions(&run.process.stdout(), &["read hello"]);
+
+    let agent = run.agent().await;
+    agent.call("db_echo", json!({})).await;
+    let servers = server.pids();
+    keys.write_all(b"\x03").unwrap();
+    eventually("the key to arrive", async || run.process.stdout().contains("^C")).await;
+    agent.call("db_echo", json!({})).await;
+    assert_eq!((server.pids(), server.seen("tools/call").len()), (servers, 2));
+
+    let valetkey = Pid::from_raw(home.read("project/valetkey.pid").trim().parse().unwrap());
+    kill_process_group(valetkey.unwrap(), Signal::TERM).unwrap();
+    let ran = run.process.wait().await;
+    assert_eq!(ran.code, Some(4));
+    assert!(!ran.stdout.contains("passed on"), "{}", ran.stdout);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_run_under_nohup_outlives_its_terminal() {
+    let home = empty_home();
+    let mut command = home.program("nohup");
+    command.args([env!("CARGO_BIN_EXE_valetkey"), "run", "--", "sh", "-c"]);
+    command.arg("kill -HUP 0; echo alive").process_group(0);
+    assert_eq!(Process::run(&mut command).await.success(), "alive\n");
+}
+
+#[tokio::test]
+async fn nothing_outlives_the_agent_and_its_key_was_never_on_disk() {
+    let server = Mock::stdio(Era::Legacy);
+    let home = home_with(&server);
+    let mut run = Run::start(&home, &[], "").await;
+    let agent = run.agent().await;
+    let call = agent.message("tools/call", json!({"name": "db_hold"}));
+    let _unfinished = tokio::spawn(agent.post(&call).send());
+    let _held = server.held().await;
+    assert!(server.pids().into_iter().any(is_running));
+
+    run.stop(&home).await;
+    assert!(!server.pids().into_iter().any(is_running));
+    assert!(client().post(&run.url).send().await.unwrap_err().is_connect());
+    for (path, content) in super::files_under(&home.path("")) {
+        assert!(!String::from_utf8_lossy(&content).contains(&run.key), "{}", path.display());
+    }
+}
+
+#[tokio::test]
+async fn a_signal_during_start_up_starts_no_agent_and_stops_the_servers() {
+    let server = Mock::stdio(Era::Legacy).script(|_| Some(Answer::Silence));
+    let home = home_with(&server);
+    let mut process = Process::spawn(&mut home.command(&["run", "--", "echo", "started"]));
+    eventually("the server to start", async || !server.all_seen().is_empty()).await;
+    process.signal(Signal::TERM);
+
+    let ran = process.wait().await;
+    assert_eq!((ran.code, &*ran.stdout), (Some(143), ""));
+    assert!(!server.pids().into_iter().any(is_running));
+}
+
+#[tokio::test]
+async fn logs_go_to_a_file_and_the_agents_streams_are_its_own() {
+    let server = Mock::http(Era::Modern);
+    let home = install_program(home_with(&server), "claude", &format!("{LINGER}; cat"));
+    let input = std::fs::File::open(home.write("input", "piped in")).unwrap();
+    let mut command = home.command(&["run", "claude"]);
+    let mut run = Run::attach(Process::spawn(command.stdin(Stdio::from(input)))).await;
+    run.agent().await.call("db_echo", json!({})).await;
+    server.site().stop().await;
+    run.agent().await.call("db_echo", json!({})).await;
+
+    let ran = run.stop(&home).await;
+    assert_eq!((ran.stdout.split_once('\n').unwrap().1, &*ran.stderr), ("piped in", ""));
+    let log = home.read("state/run.log");
+    let lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    let calls = lines.filter(|line| line["method"] == "tools/call" && line["agent"] == "claude");
+    assert_eq!(calls.map(|call| call["outcome"].clone()).collect::<Vec<_>>(), ["ok", "error"]);
+}
+
+#[tokio::test]
+async fn servers_that_are_down_or_signed_out_are_named_before_the_agent_starts() {
+    let [fine, down, hidden] = [(); 3].map(|()| Mock::http(Era::Legacy));
+    let locked = Mock::http(Era::Legacy).script(|_| Some(Answer::status(401)));
+    down.site().stop().await;
+    let servers = json!({
+        "fine": fine.entry(), "down": down.entry(), "locked": locked.entry(), "hidden": hidden.entry(),
+    });
+    let home = Home::new().config(json!({"mcp": servers, "tools": {"hidden": false}}));
+
+    let said = home.run(&["run", "--", "sh", "-c", "echo started >&2"]).await.stderr;
+    let (before, after) = said.split_once("started\n").unwrap();
+    assert_mentions(before, &["down: ", "valetkey doctor", "valetkey auth locked"]);
+    assert!(!before.contains("fine") && after.is_empty(), "{said}");
+    assert!(hidden.all_seen().is_empty());
+}
+
+#[tokio::test]
+async fn no_agent_starts_without_a_required_server() {
+    let server = Mock::http(Era::Legacy);
+    server.site().stop().await;
+    let home =
+        Home::new().config(json!({"mcp": {"db": server.entry_with(json!({"required": true}))}}));
+    let ran = home.run(&["run", "--", "echo", "started"]).await;
+    assert_eq!(ran.stdout, "");
+    assert_mentions(&ran.failure(), &["db", "required"]);
+}
+
+#[tokio::test]
+async fn the_agent_cannot_edit_its_own_rules() {
+    let server = Mock::http(Era::Modern).tools(&["find", "drop"]);
+    let config = json!({"mcp": {"db": server.entry()}, "tools": {"db_drop": false}});
+    let home = Home::new().config(config);
+    let mut run = Run::start(&home, &[], "trap 'echo got HUP' HUP").await;
+    home.write("mcp.json", json!({"mcp": {"db": server.entry()}}));
+    run.process.signal(Signal::HUP);
+    // `serve` looks at its files once a second.
+    tokio::time::sleep(std::time::Duration::from_millis(2500)).await;
+
+    assert_eq!(run.agent().await.tools().await, ["db_find"]);
+    run.stop(&home).await;
+}
+
+#[tokio::test]
+async fn agent_picks_a_role_from_a_preset_and_a_mistyped_one_starts_nothing() {
+    let [docs, db] = [(); 2].map(|()| Mock::http(Era::Modern).tools(&["find"]));
+    let home = Home::new();
+    let servers = json!({"mcp": {"docs": docs.entry(), "db": db.entry()}});
+    home.write(".config/opencode/opencode.json", servers);
+    let preset = json!({
+        "presets": {"mine": {"librarian": {"mcps": ["docs"]}}},
+        "disabled_mcps": ["context7", "gh_grep"],
+    });
+    home.write(".config/opencode/oh-my-opencode-slim.json", preset);
+
+    let mut run = Run::start(&home, &["--agent", "librarian"], "").await;
+    assert_eq!(run.agent().await.tools().await, ["docs_find"]);
+    run.stop(&home).await;
+
+    let ran = home.run(&["run", "--agent", "libarian", "--", "echo", "started"]).await;
+    assert_eq!(ran.stdout, "");
+    assert_mentions(&ran.failure(), &["libarian"]);
+}
