@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::iter;
 use std::ops::Deref;
 use std::sync::{Arc, LazyLock};
 
@@ -14,6 +15,8 @@ use super::Redactor;
 const SHORTEST_SECRET: usize = 8;
 /// So do words and numbers below this length.
 const SHORTEST_PLAIN_SECRET: usize = 12;
+/// Within a secret of several lines, a shorter word is taken for part of the format.
+const SHORTEST_PIECE: usize = 16;
 /// Four refreshes' worth of access and refresh tokens.
 const TOKENS_PER_OWNER: usize = 8;
 
@@ -45,7 +48,7 @@ pub fn redact_text(text: &str) -> Cow<'_, str> {
 fn update(change: impl FnOnce(&mut Registry) -> bool) {
     let mut registry = REGISTRY.lock();
     if change(&mut registry) {
-        REDACTOR.store(Arc::new(Redactor::new(registry.values())));
+        REDACTOR.store(Arc::new(Redactor::new(registry.values().flat_map(with_pieces))));
     }
 }
 
@@ -100,6 +103,19 @@ fn searchable(value: &str) -> Option<&str> {
     (value.len() >= shortest).then_some(value)
 }
 
+/// `value` and, if it has several lines, its words that look generated. Logs go line by line, so they
+/// never hold a whole private key. Words like `BEGIN` or `client_email` stay readable elsewhere.
+fn with_pieces(value: &str) -> impl Iterator<Item = &str> {
+    let lines = if value.contains('\n') { value } else { "" };
+    let words = lines.split(|c: char| !c.is_ascii_alphanumeric() && !"+/-_".contains(c));
+    let looks_generated = |word: &&str| {
+        let has = |kind: fn(&u8) -> bool| word.as_bytes().iter().any(kind);
+        let mixes_case = has(u8::is_ascii_lowercase) && has(u8::is_ascii_uppercase);
+        word.len() >= SHORTEST_PIECE && (mixes_case || has(u8::is_ascii_digit))
+    };
+    iter::once(value).chain(words.filter(looks_generated))
+}
+
 /// Whether `value` reads as one word or one number.
 fn is_plain(value: &str) -> bool {
     let after_capital = value.strip_prefix(|c: char| c.is_ascii_uppercase()).unwrap_or(value);
@@ -121,6 +137,20 @@ mod tests {
             assert_eq!(searchable(value), Some(value));
         }
         assert_eq!(searchable(" hunter22\r\n"), Some("hunter22"));
+    }
+
+    #[test]
+    fn a_secret_of_several_lines_is_redacted_line_by_line() {
+        let lines = [
+            "-----BEGIN PRIVATE KEY-----",
+            "TUlHSEFnRUFNQk1HQnlxR1NNNDlBZ0VHQ0NxR1NNNDlB+0VIQkcwd2F3SUJBU/Fn",
+            "aGVyZUlzVGhlRW5kT2ZJdA==",
+            "private_key_identifier=9f2c41d07be35a68",
+        ];
+        register(&lines.join("\r\n"));
+        let expected =
+            [lines[0], "[redacted]", "[redacted]==", "private_key_identifier=[redacted]"];
+        assert_eq!(lines.map(redact_text), expected);
     }
 
     #[test]
