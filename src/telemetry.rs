@@ -28,8 +28,6 @@ pub use outcome::Outcome;
 
 /// How long an exit waits for whatever reads the audit lines.
 const AUDIT_PATIENCE: Duration = Duration::from_secs(4);
-/// How long an exit waits for the collector. Short enough that an idle sidecar stops within a second.
-const EXPORT_PATIENCE: Duration = Duration::from_millis(800);
 
 /// Where logs and audit lines go.
 pub enum Output {
@@ -69,13 +67,13 @@ impl Telemetry {
     pub async fn finish(self) {
         let (audited, exported) = tokio::join!(
             finishes_within(AUDIT_PATIENCE, audit::finish),
-            finishes_within(EXPORT_PATIENCE, export::finish),
+            finishes_within(export::patience(), export::finish),
         );
         if !audited {
             warn!("the last audit lines are lost, because nothing reads them");
         }
         if !exported {
-            warn!("the last spans are lost, because the collector did not take them in time");
+            warn!("the last spans are lost; OTEL_BSP_EXPORT_TIMEOUT gives the collector more time");
         }
     }
 }

@@ -148,7 +148,7 @@ class Bench:
 
         alone = Row("valetkey, 1 server, 10 tools, 1 rule", self.rig.valetkey("modern"))
         self.compare("CPU a call among many servers", "small", [alone, crowded(50, 1.1)])
-        self.compare("CPU for each tool of a list", None, [crowded(5), crowded(50, 1)], 4)
+        self.compare("CPU for each tool of a list", None, [crowded(5), crowded(50, 1.1)], 4)
 
     def memory(self) -> None:
         with self.rig.valetkey("modern") as hop, ThreadPoolExecutor() as threads:

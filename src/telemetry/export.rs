@@ -45,10 +45,16 @@ pub(super) fn start() {
     }
 }
 
+/// How long an exit waits for the collector. The default lets an idle sidecar stop within a second.
+pub(super) fn patience() -> Duration {
+    let given = setting("OTEL_BSP_EXPORT_TIMEOUT").and_then(|millis| millis.parse().ok());
+    Duration::from_millis(given.unwrap_or(800))
+}
+
 /// Blocks until the queued spans are sent.
 pub(super) fn finish() {
     if let Some((provider, _)) = EXPORT.get()
-        && let Err(error) = provider.shutdown()
+        && let Err(error) = provider.shutdown_with_timeout(Duration::MAX)
     {
         debug!("the span exporter did not stop cleanly: {error}");
     }
