@@ -1,7 +1,7 @@
 //! The agent's side of HTTP, for each era. It ends in a [`Call`].
 
 mod conversations;
-pub mod identity;
+mod identity;
 mod keys;
 mod legacy;
 mod listener;

@@ -42,6 +42,8 @@ pub struct Verified {
     pub subject: String,
     /// Differs between jobs, and is the same on every replica and for each of one job's tokens.
     pub job: String,
+    /// In Unix seconds.
+    pub expires: u64,
 }
 
 impl Identities {
@@ -89,13 +91,14 @@ impl Identities {
             agent: agent.to_owned(),
             subject: claims.text("sub").to_owned(),
             job: claims.job(agent, token),
+            expires: claims.expiry(),
         });
 
         let mut remembered = self.remembered.write();
         if remembered.len() >= MAX_REMEMBERED {
             remembered.clear();
         }
-        remembered.insert(hash, (verified.clone(), claims.expiry().min(now + RECHECK_SECONDS)));
+        remembered.insert(hash, (verified.clone(), verified.expires.min(now + RECHECK_SECONDS)));
         Ok(verified)
     }
 

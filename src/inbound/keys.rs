@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use http::HeaderMap;
@@ -24,8 +25,9 @@ pub struct Keys {
 
 pub struct Key {
     pub principal: Arc<Principal>,
-    /// Ends the streams that were opened with this key.
-    pub revoked: CancellationToken,
+    revoked: CancellationToken,
+    /// In Unix seconds, for a job's token.
+    expires: Option<u64>,
 }
 
 pub fn new_key() -> Secret {
@@ -46,7 +48,7 @@ impl Keys {
 
     pub fn add(&self, agent: &str, key: &Secret) {
         let principal = Principal::new(agent, key.expose(), None);
-        self.table.write().insert(principal.key, Key::new(principal));
+        self.table.write().insert(principal.key, Key::new(principal, None));
     }
 
     pub fn revoke(&self, key: &Secret) {
@@ -65,7 +67,10 @@ impl Keys {
             return Err(Refusal::unauthorized());
         }
         match Box::pin(identities.verify(token)).await {
-            Ok(it) => Ok(Key::new(Principal::new(&it.agent, &it.job, Some(it.subject.clone())))),
+            Ok(it) => {
+                let principal = Principal::new(&it.agent, &it.job, Some(it.subject.clone()));
+                Ok(Key::new(principal, Some(it.expires)))
+            }
             Err(reason) => {
                 warn!("refused a token: {reason}");
                 Err(Refusal::unauthorized())
@@ -75,8 +80,15 @@ impl Keys {
 }
 
 impl Key {
-    fn new(principal: Arc<Principal>) -> Arc<Self> {
-        Arc::new(Self { principal, revoked: CancellationToken::new() })
+    fn new(principal: Arc<Principal>, expires: Option<u64>) -> Arc<Self> {
+        Arc::new(Self { principal, revoked: CancellationToken::new(), expires })
+    }
+
+    /// Resolves when the key is revoked or expires, which ends the streams that were opened with it.
+    pub fn ended(&self) -> impl Future<Output: Send> + use<> {
+        let left = |expires: u64| expires.saturating_sub(jsonwebtoken::get_current_timestamp());
+        let life = Duration::from_secs(self.expires.map_or(u64::MAX, left));
+        tokio::time::timeout(life, self.revoked.clone().cancelled_owned())
     }
 }
 

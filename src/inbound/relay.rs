@@ -47,7 +47,7 @@ impl Relay {
 
         let mut events = door.gateway.call(call).map(Reply::events).flatten_stream().boxed();
         if is_listening {
-            events = events.take_until(key.revoked.clone().cancelled_owned()).boxed();
+            events = events.take_until(key.ended()).boxed();
         }
         if is_legacy {
             let (abort, registration) = stream::AbortHandle::new_pair();

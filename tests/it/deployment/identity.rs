@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::issuer::{Issuer, SigningKey};
 use super::manual::example;
-use crate::harness::{Agent, Era, Home, Mock, Sidecar, assert_mentions, eventually, text};
+use crate::harness::{Agent, Era, Home, Mock, Sidecar, assert_mentions, eventually, soon, text};
 
 fn config(issuer: &Issuer) -> Value {
     let claims = json!({"project_path": ["acme/*", "!acme/vault"], "ref_protected": ["true"]});
@@ -116,17 +116,24 @@ async fn a_bad_token_gets_401_and_the_log_says_why() {
 }
 
 #[tokio::test]
-async fn a_token_that_was_accepted_still_expires() {
+async fn a_token_that_was_accepted_still_expires_and_its_stream_ends() {
     let issuer = Issuer::start();
     let sidecar = Sidecar::start(config(&issuer)).await;
-    let mut token = String::new();
-    eventually("a short-lived token to be accepted", async || {
-        token = issuer.token(json!({"exp": get_current_timestamp() + 2}));
-        status(&sidecar, &token).await == 200
+    let (token, mut stream) = soon("a short-lived token to be accepted", async {
+        loop {
+            let token = issuer.token(json!({"exp": get_current_timestamp() + 3}));
+            let agent = Agent::new(&sidecar.url("/mcp"), &token, Era::Modern);
+            let wanted = json!({"notifications": {"toolsListChanged": true}});
+            let stream = agent.begin("subscriptions/listen", wanted).await;
+            if stream.status == 200 {
+                return (token, stream);
+            }
+        }
     })
     .await;
-    let latest = get_current_timestamp() + 2;
-    eventually("its expiry", async || get_current_timestamp() > latest).await;
+
+    while stream.next_text().await.is_some() {}
+    eventually("a refusal", async || status(&sidecar, &token).await == 401).await;
     assert_refused(&sidecar, &token, "has expired").await;
 }
 
