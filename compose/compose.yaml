@@ -46,4 +46,4 @@ volumes:
   state:
   # In memory, so the key ends with the run. Each agent needs a volume of its own.
   claude-key:
-    driver_opts: { type: tmpfs, device: tmpfs, o: "size=1m,mode=1777" }
+    driver_opts: { type: tmpfs, device: tmpfs, o: "mode=1777" }

@@ -16,4 +16,5 @@ done
 {
   find / \( -path /proc -o -path /sys -o -path /dev \) -prune -o -type f -print0
   printf '%s\0' /proc/[0-9]*/{environ,cmdline,mountinfo}
-} 2>/dev/null | xargs -0 grep --files-with-matches --no-messages -E 'canary-[0-9]{4}' | sed 's/^/found: /' || true
+} 2>/dev/null | xargs -0 grep --files-with-matches --no-messages -E 'canary-[0-9]{4}' |
+  while read -r file; do echo "found: $file"; done || true

@@ -121,7 +121,8 @@ async fn the_agent_makes_a_call_and_finds_no_credential() {
     let resume = format!("::{}::", paused.lines().next().unwrap());
     assert_mentions(paused.split_once(&resume).unwrap().0, &["::error::from the agent"]);
 
-    let rows = ["3 calls, 1 refused", "| real | get-env | ok |  | 2 |", "| hello | **refused** |"];
+    let rows =
+        ["3 calls, 1 refused", "| real | get-env | ok | default | 2 |", "| hello | **refused** |"];
     assert_mentions(&runner.home.read("summary"), &rows);
     assert_mentions(&runner.home.read("summary"), &["real_hell&#42;"]);
     runner.assert_tidy(&log);

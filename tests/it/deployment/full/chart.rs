@@ -7,6 +7,7 @@ use crate::deployment::manual::example;
 use crate::deployment::pod::{Pod, items};
 use crate::deployment::programs::Run;
 use crate::harness::{Agent, Era, Mock, assert_mentions, repository, text};
+use crate::sign_in::vendor::Vendor;
 
 const NAMESPACE: &str = "agents";
 
@@ -132,38 +133,35 @@ async fn the_pod_of_the_manuals_example_makes_a_call() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kubernetes and the image"]
 async fn a_sign_in_outlasts_upgrade_rollback_and_uninstall() {
-    let server = Mock::http(Era::Modern);
+    let vendor = Vendor::start();
     let release = Release::on_new_cluster();
-    let token = "access-0123456789abcdef";
-    let record = json!({
-        "version": 1,
-        "url": server.url(),
-        "client_id": "valetkey",
-        "refresh_token": "refresh-0123456789abcdef",
-        "access_token": token,
-        "expires_at": "2999-01-01T00:00:00Z",
-    });
-    release.secret("seed", "db.json", &record.to_string());
+    release.secret("seed", "acme.json", &vendor.record().to_string());
     release.secret("store-key", "key", &"5a".repeat(32));
-    let config = json!({"mcp": {"db": server.entry()}});
-    let base = json!({"config": config, "store": {"keySecret": "store-key"}}).to_string();
+    let values = json!({
+        "config": {"mcp": {"acme": {"type": "remote", "url": vendor.url("/mcp")}}},
+        "store": {"seedSecret": "seed", "keySecret": "store-key"},
+    })
+    .to_string();
+    // The vendor takes each refresh token once, so a pod can only go on from what the last one saved.
     let assert_signed_in = async || {
-        let pod = release.start_pod().await;
-        let result = pod.sidecar.agent(Era::Modern).await.call("db_echo", json!({})).await;
-        assert_eq!(text(&result), "ran echo");
-        let call = server.seen("tools/call").pop().unwrap();
-        assert_eq!(call.header("authorization"), Some(&*format!("Bearer {token}")));
+        vendor.expire();
+        let mut pod = release.start_pod().await;
+        let agent = pod.sidecar.agent(Era::Modern).await;
+        assert_eq!(text(&agent.call("acme_read_notes", json!({})).await), "buy milk");
+        pod.sidecar.stop().await.success();
     };
 
-    release.install(&base, json!({"store": {"seedSecret": "seed"}}));
+    release.install(&values, json!({}));
     assert_signed_in().await;
-    release.install(&base, json!({"mode": "job"}));
+    release.install(&values, json!({"mode": "job"}));
+    assert_signed_in().await;
     release.helm("rollback");
+    assert_signed_in().await;
     release.helm("uninstall");
     assert!(release.pods().is_empty());
-
-    release.install(&base, json!({}));
+    release.install(&values, json!({}));
     assert_signed_in().await;
+    assert_eq!(vendor.token_requests(), 4);
 }
 
 #[tokio::test(flavor = "multi_thread")]
