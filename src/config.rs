@@ -41,14 +41,15 @@ pub use self::inventory::{Listing, State};
 pub use self::native::schema;
 pub use self::oauth::{Assertion, GithubApp, Grant, OAuth, Resource};
 use self::read::Reader;
+use self::search::is_there;
 pub use self::server::{Local, Remote, Server, Transport};
 pub use self::settings::{SHORTEST_KEY, Settings, StoreLocation};
 pub use self::source::{Program, Scope, Source};
 pub use self::suggested::{SUGGESTED, Suggestion};
 pub use self::trust::Untrusted;
 pub use self::values::{Endpoint, Launch};
-use crate::policy::Policy;
-use crate::template::Template;
+use crate::policy::{Lock, Policy};
+use crate::template::{Template, read_text};
 
 /// The agents that need no entry in the configuration.
 const KNOWN_AGENTS: [&str; 6] = ["default", "claude", "codex", "opencode", "gemini", "matcha"];
@@ -64,6 +65,7 @@ pub struct Config {
     pub inventory: Vec<Listing>,
     /// Where `mcp.lock` is, or would be. `None` if the configuration is all in variables.
     pub lock_file: Option<PathBuf>,
+    pub lock: Option<Arc<Lock>>,
     /// The project's files that wait for `valetkey trust`.
     pub untrusted: Vec<Untrusted>,
     pub warnings: Vec<String>,
@@ -95,8 +97,9 @@ pub fn load_with(settings: &Settings, path: &Path, text: &str) -> Result<Config,
 
 fn assemble(settings: &Settings, draft: Option<(&Path, &str)>) -> Result<Config, Error> {
     let mut config = Reader::new(settings, draft).config()?;
-    let places = search::lock_places(settings);
-    config.lock_file = places.iter().find(|path| path.exists()).or(places.first()).cloned();
+    config.lock_file = lock_file(settings);
+    config.lock =
+        config.lock_file.as_deref().filter(|it| is_there(it)).map(read_lock).transpose()?;
 
     for agent in &settings.agents {
         config.check_agent(agent).map_err(|cause| Error::at("VALETKEY_AGENTS", cause))?;
@@ -106,6 +109,23 @@ fn assemble(settings: &Settings, draft: Option<(&Path, &str)>) -> Result<Config,
         return Err(Error::at("VALETKEY_AGENTS", cause));
     }
     Ok(config)
+}
+
+/// The lock beside a project's file counts only while that file is trusted.
+fn lock_file(settings: &Settings) -> Option<PathBuf> {
+    let trust = trust::Trust::read(settings);
+    let counts = |lock: &PathBuf| {
+        let beside = lock.with_file_name("mcp.json");
+        let is_projects = !settings.config_given() && beside.ends_with(search::PROJECT_FILE);
+        !is_projects || read_text(&beside).is_ok_and(|text| trust.covers(&beside, &text))
+    };
+    let places: Vec<_> = search::lock_places(settings).into_iter().filter(counts).collect();
+    places.iter().find(|path| is_there(path)).or(places.first()).cloned()
+}
+
+fn read_lock(path: &Path) -> Result<Arc<Lock>, Error> {
+    let lock = read::text(path)?.parse().map_err(|cause| Error::at(path.display(), cause))?;
+    Ok(Arc::new(lock))
 }
 
 /// Changes whenever [`load`] might give another result. It reads no file.
@@ -168,7 +188,7 @@ impl Config {
         }
         let fix = suggest(name, known);
         Err(Error::new(format!(
-            "the agent `{name}` is not in the configuration; add it under `agent`, or else {fix}"
+            "the agent `{name}` is not in the configuration (a new one goes under `agent`); {fix}"
         )))
     }
 

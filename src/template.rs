@@ -96,6 +96,12 @@ impl Template {
         names
     }
 
+    /// The variables and files that the template refers to, as references.
+    pub fn references(&self) -> impl Iterator<Item = String> {
+        let is_reference = |part: &&Part| matches!(part, Part::Variable { .. } | Part::File { .. });
+        self.parts.iter().filter(is_reference).map(Part::to_string)
+    }
+
     /// Expands a value that is a credential as a whole, such as an agent's key.
     pub fn expand_secret(&self) -> Result<Secret, Unavailable> {
         self.expand(&Field::new(Use::Credential, "the key")).map(Secret::new)

@@ -38,6 +38,9 @@ pub enum Command {
         after_help = "Example:\n  valetkey inspect    # see what they would run\n  valetkey trust"
     )]
     Trust,
+    /// Prints the JSON Schema of mcp.json, for an editor.
+    #[command(after_help = "Example:\n  valetkey schema > ~/.config/valetkey/mcp.schema.json")]
+    Schema,
     /// Prints the completions for a shell.
     #[command(after_help = "Example:\n  source <(valetkey completions bash)")]
     Completions {
@@ -63,6 +66,7 @@ impl Command {
             Self::Disable(arguments) => switch::disable(&arguments),
             Self::Remove(arguments) => remove::run(&arguments).await,
             Self::Trust => trust::run(),
+            Self::Schema => Ok(output::print_json(&config::schema())?),
             Self::Completions { shell } => completions(shell),
         }
         .map(|()| ExitCode::SUCCESS)

@@ -12,9 +12,8 @@ pub use self::document::Document;
 pub use self::vault::Vault;
 use super::settings::Settings;
 use super::trust::{Trust, Untrusted};
-use super::{Config, Error, search};
+use super::{Config, Error, read, search};
 use crate::files;
-use crate::template::read_text;
 
 const NEW_FILE_MODE: u32 = 0o644;
 
@@ -57,9 +56,7 @@ impl<'a> Edit<'a> {
             folder.lock().map(|()| folder)
         };
         let lock = lock().map_err(|error| Error::unwritable(path, &error))?;
-        let original = path.exists().then(|| read_text(path)).transpose();
-        let original =
-            original.map_err(|cause| Error::new(format!("{} {cause}", path.display())))?;
+        let original = search::is_there(path).then(|| read::text(path)).transpose()?;
         let label = path.display().to_string();
         let document = Document::parse_as(&label, original.as_deref().unwrap_or_default())?;
         Ok(Self { document, settings, path: path.to_owned(), original, _lock: lock })

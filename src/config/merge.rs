@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use self::server::Placed;
 use super::Config;
-use super::error::Error;
+use super::error::{Error, suggest};
+use super::fields::check_name;
 use super::inventory::{Listing, State};
 use super::layer::{Entry, Layer};
 use super::source::{Program, Scope};
@@ -46,12 +47,23 @@ pub(super) fn merge(layers: &[Layer]) -> Result<Config, Error> {
         }
     }
     merger.list_the_rest(layers);
+    layers
+        .iter()
+        .filter(|it| it.source.scope == Scope::Given)
+        .for_each(|it| merger.check_names(it));
     Ok(merger.finish())
 }
 
 impl Merger {
     fn add_agents(&mut self, layer: &Layer) {
         let source = &layer.source;
+        let listed = layer.entries.iter().flat_map(|entry| entry.agents.iter().flatten());
+        for name in listed.map(|it| it.trim_start_matches('!')).filter(|it| check_name(it).is_ok())
+        {
+            if source.scope != Scope::Page {
+                self.config.agents.entry(name.to_owned()).or_default();
+            }
+        }
         for (name, agent) in &layer.agents {
             if source.is_operators() {
                 let merged = self.config.agents.entry(name.clone()).or_default();
@@ -124,6 +136,21 @@ impl Merger {
         }
         let unused = SUGGESTED.into_iter().filter(|it| !self.rules.servers.contains_key(it.name));
         self.config.inventory.extend(unused.map(Listing::suggested));
+    }
+
+    /// A mistyped name in a list of what is off leaves the server on. Only given files are checked,
+    /// because the user's may name the servers of other projects.
+    fn check_names(&mut self, layer: &Layer) {
+        let lists = layer.rules.agents.values().flat_map(|agent| agent.mcps.iter().flatten());
+        let taken = lists.filter_map(|name| name.strip_prefix('!'));
+        let names = taken.chain(layer.rules.disabled_mcps.iter().map(String::as_str));
+        for name in names.filter(|name| check_name(name).is_ok()) {
+            if self.config.listing(name).is_err() && !self.rules.servers.is_empty() {
+                let fix = suggest(name, self.rules.servers.keys().map(String::as_str));
+                let place = &layer.source.label;
+                self.warn(format!("{place} turns off `{name}`, which is no server; {fix}"));
+            }
+        }
     }
 
     fn finish(mut self) -> Config {

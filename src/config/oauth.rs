@@ -57,16 +57,33 @@ pub enum Assertion {
 }
 
 impl OAuth {
-    /// The fields that can hold a credential, by their keys.
-    pub(super) fn credentials(&self) -> impl Iterator<Item = (&'static str, &Template)> {
+    /// The templates that go into a request, by their keys.
+    pub(super) fn templates(&self) -> impl Iterator<Item = (&'static str, &Template)> {
         let assertion = match &self.assertion {
             Some(Assertion::Template(template)) => Some(template),
             _ => None,
         };
+        let resource = match &self.resource {
+            Resource::Value(template) => Some(template),
+            _ => None,
+        };
+        let app = match &self.grant {
+            Grant::GithubApp(app) => Some(app),
+            _ => None,
+        };
         let fields = [
+            ("clientId", self.client_id.as_ref()),
             ("clientSecret", self.client_secret.as_ref()),
+            ("clientMetadataUrl", self.client_metadata_url.as_ref()),
+            ("scope", self.scope.as_ref()),
+            ("redirectUri", self.redirect_uri.as_ref()),
+            ("issuer", self.issuer.as_ref()),
+            ("resource", resource),
             ("privateKey", self.private_key.as_ref()),
             ("assertion", assertion),
+            ("appId", app.map(|app| &app.app_id)),
+            ("installationId", app.map(|app| &app.installation_id)),
+            ("apiUrl", app.and_then(|app| app.api_url.as_ref())),
         ];
         fields.into_iter().filter_map(|(key, template)| Some((key, template?)))
     }

@@ -82,7 +82,9 @@ impl<'a> Reader<'a> {
         for place in search::places(&self.settings.environment) {
             let Source { program, scope, path, .. } = place.source.clone();
             let is_draft = |path: &Path| self.draft.is_some_and(|(draft, _)| draft == path);
-            let Some(path) = path.filter(|path| path.is_file() || is_draft(path)) else { continue };
+            let Some(path) = path.filter(|path| is_readable(path) || is_draft(path)) else {
+                continue;
+            };
             if !self.is_searched(program, &layers)? {
                 continue;
             }
@@ -183,7 +185,16 @@ impl<'a> Reader<'a> {
     fn text(&self, path: &Path) -> Result<String, Error> {
         match self.draft {
             Some((draft, text)) if draft == path => Ok(text.to_owned()),
-            _ => read_text(path).map_err(|cause| Error::new(format!("{} {cause}", path.display()))),
+            _ => text(path),
         }
     }
+}
+
+/// A repository could hold a link to a pipe or a device, on which reading would never end.
+fn is_readable(path: &Path) -> bool {
+    path.metadata().map_or_else(|_| search::is_there(path), |file| file.is_file())
+}
+
+pub(super) fn text(path: &Path) -> Result<String, Error> {
+    read_text(path).map_err(|cause| Error::new(format!("{} {cause}", path.display())))
 }

@@ -42,6 +42,11 @@ fn is_configuration(path: &Path) -> bool {
     has_ending && !name.starts_with('.') && !path.is_dir()
 }
 
+/// A link that leads nowhere is there too, so that its rules do not vanish without a word.
+pub(super) fn is_there(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
+}
+
 /// A given file in `.vscode` or `.cursor` belongs to the folder above.
 pub(super) fn workspace_of_given(folder: &Path, environment: &Environment) -> PathBuf {
     let is_editors = folder.ends_with(".vscode") || folder.ends_with(".cursor");
@@ -154,7 +159,7 @@ pub(super) fn lock_places(settings: &Settings) -> Vec<PathBuf> {
     let environment = &settings.environment;
     let users = user_file(environment).as_ref().map(beside);
     let projects = environment.project_folders().into_iter().map(|it| it.join(PROJECT_FILE));
-    let projects = projects.filter(|path| path.exists()).map(|path| beside(&path));
+    let projects = projects.filter(|path| path.is_file()).map(|path| beside(&path));
     // The user's own lock comes first, so that a project's cannot lift it.
-    users.clone().filter(|path| path.exists()).into_iter().chain(projects).chain(users).collect()
+    users.clone().filter(|path| is_there(path)).into_iter().chain(projects).chain(users).collect()
 }

@@ -11,7 +11,7 @@ use super::flags::{Flags, PREFIX};
 use super::source::Program;
 use super::variables;
 use crate::secret::Secret;
-use crate::template::read_text;
+use crate::template::{expand_tilde, read_text};
 
 pub const SHORTEST_KEY: usize = 24;
 const MIB: usize = 1 << 20;
@@ -88,7 +88,10 @@ impl Settings {
         };
 
         let settings = Self {
-            config: list(flags.config.or(set.config)).into_iter().map(PathBuf::from).collect(),
+            config: list(flags.config.or(set.config))
+                .into_iter()
+                .map(|path| expand_tilde(path).into())
+                .collect(),
             config_json: flags.config_json.or(set.config_json),
             page_document: None,
             reload: flags.reload.or(set.reload).unwrap_or(true),

@@ -92,6 +92,17 @@ impl Server {
         names.into_iter().map(str::to_owned).collect()
     }
 
+    /// The variables and files that the definition takes values from, as references.
+    pub fn references(&self) -> Vec<String> {
+        let mut all: BTreeSet<_> =
+            self.fields().iter().flat_map(|(_, it)| it.references()).collect();
+        if let Transport::Local(local) = &self.transport {
+            all.extend(local.inherited.iter().map(|name| Template::variable(name).to_string()));
+            all.extend(local.env_file.iter().map(Template::to_string));
+        }
+        all.into_iter().collect()
+    }
+
     pub(super) fn credential_variables(&self) -> Vec<String> {
         let fields = self.fields().into_iter();
         let mut names: Vec<_> =
@@ -115,14 +126,13 @@ impl Server {
         Unavailable::new(format_args!("it is {kind}"), &self.origin)
     }
 
-    /// Every template that can bring in a credential.
     fn fields(&self) -> Vec<(Field<'_>, &Template)> {
         let mut fields: Vec<_> = self.secrets.iter().map(|it| (self.secret(), it)).collect();
         match &self.transport {
             Transport::Remote(Remote { url, headers, oauth, .. }) => {
                 fields.push((self.url(), url));
                 fields.extend(headers.iter().map(|(name, it)| (self.header(name), it)));
-                let oauth = oauth.iter().flat_map(OAuth::credentials);
+                let oauth = oauth.iter().flat_map(OAuth::templates);
                 fields.extend(oauth.map(|(key, it)| (self.oauth_field(key), it)));
             }
             Transport::Local(local) => {

@@ -13,7 +13,7 @@ const DEEPEST_NESTING: usize = 4;
 pub struct Syntax<'a> {
     /// A shell may follow, so an unset `${NAME}` and any other `${…}` stay as typed.
     pub argument: bool,
-    /// `$NAME` counts as the whole value, or after `Bearer `.
+    /// `$NAME` counts as the whole value, or after a scheme such as `Bearer `.
     pub bare: bool,
     /// An editor's `${input:api-key}`, `${userHome}` and `${workspaceFolder}` count, and this is
     /// the workspace.
@@ -36,9 +36,12 @@ pub(super) fn parts(text: &str, syntax: Syntax, folder: &Path) -> Result<Vec<Par
 
 fn bare_reference(text: &str) -> Option<Vec<Part>> {
     let (prefix, name) = text.split_once('$').filter(|(_, name)| is_name(name))?;
-    match prefix {
-        "" => Some(vec![variable(name)]),
-        "Bearer " => Some(vec![Part::Text(prefix.to_owned()), variable(name)]),
+    let scheme = prefix.to_ascii_lowercase();
+    match scheme.strip_suffix(' ') {
+        None if prefix.is_empty() => Some(vec![variable(name)]),
+        Some(scheme) if scheme.ends_with("bearer") || scheme == "basic" || scheme == "token" => {
+            Some(vec![Part::Text(prefix.to_owned()), variable(name)])
+        }
         _ => None,
     }
 }
@@ -199,10 +202,11 @@ mod tests {
     }
 
     #[test]
-    fn a_bare_name_counts_only_as_the_whole_value_or_after_bearer() {
+    fn a_bare_name_counts_only_as_the_whole_value_or_after_a_scheme() {
         let syntax = Syntax { bare: true, ..Syntax::default() };
         assert_eq!(read("$TOKEN", syntax).unwrap(), "{env:TOKEN}");
         assert_eq!(read("Bearer $TOKEN", syntax).unwrap(), "Bearer {env:TOKEN}");
+        assert_eq!(read("Sentry-Bearer $T", syntax).unwrap(), "Sentry-Bearer {env:T}");
         assert_eq!(read("pa$word", syntax).unwrap(), "pa$word");
         assert_eq!(read("$TOKEN", Syntax::default()).unwrap(), "$TOKEN");
     }

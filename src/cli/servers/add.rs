@@ -11,7 +11,7 @@ use crate::template::label_of_argument;
 
 pub const EXAMPLES: &str = "Examples:
   valetkey add acme https://mcp.acme.dev --client-id desktop --scope \"read write\"
-  valetkey add docs https://mcp.context7.com/mcp --no-oauth -H 'CONTEXT7_API_KEY={env:CONTEXT7_API_KEY}'
+  valetkey add docs https://mcp.acme.dev/docs --no-oauth -H 'X-Api-Key: {env:DOCS_KEY}'
   valetkey add fs -e LOG=warn -- npx -y @modelcontextprotocol/server-filesystem ~/notes";
 
 #[derive(clap::Args)]

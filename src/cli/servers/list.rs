@@ -38,7 +38,7 @@ struct Row {
 #[derive(Serialize)]
 struct Details {
     origin: String,
-    variables: Vec<String>,
+    reads: Vec<String>,
     shadows: Vec<Shadow>,
     agents: BTreeMap<String, Access>,
 }
@@ -150,7 +150,7 @@ fn details(listing: &Listing, config: &Config) -> Details {
     };
     Details {
         origin: listing.origin.to_string(),
-        variables: listing.server.iter().flat_map(|server| server.variables()).collect(),
+        reads: listing.server.iter().flat_map(|server| server.references()).collect(),
         shadows: listing.shadows.iter().map(shadow).collect(),
         agents: config
             .agent_names()
@@ -193,8 +193,8 @@ impl Row {
         );
         line("sign-in", PLAIN, self.sign_in.as_deref().unwrap_or_default());
         line("problem", BAD, self.problem.as_deref().unwrap_or_default());
-        if let Some(Details { origin, variables, shadows, agents }) = &self.details {
-            line("reads", PLAIN, &variables.join(", "));
+        if let Some(Details { origin, reads, shadows, agents }) = &self.details {
+            line("reads", PLAIN, &reads.join(", "));
             line("from", PLAIN, origin);
             for Shadow { origin, program } in shadows {
                 line("shadows", PLAIN, &format!("{origin} [{program}]"));

@@ -19,18 +19,15 @@ pub struct Arguments {
 pub fn enable(arguments: &Arguments) -> anyhow::Result<()> {
     let (name, agent) = (&arguments.name, arguments.agent.as_deref());
     let settings = settings_for_editing()?;
-    let (edit, before) = arguments.open(&settings)?;
+    let before = arguments.load(&settings)?;
     let state = &before.listing(name)?.state;
+    clear_in_project(&settings, name)?;
     if matches!(state, State::Untrusted | State::Refused(_)) {
         before.server(name)?;
     }
 
+    let edit = Edit::open(&settings, &edit::user_file(&settings)?)?;
     edit.document.enable(name, agent, &before)?;
-    if let Some(path) = edit::project_files(&settings).first() {
-        let project = Edit::open(&settings, path)?;
-        project.document.clear_enabled(name);
-        project.save()?;
-    }
     let after = edit.preview()?;
     let verdict = after.policy.server_access(agent.unwrap_or("default"), name);
     if !after.servers.contains_key(name) || (agent.is_some() && !verdict.allows()) {
@@ -51,21 +48,30 @@ pub fn enable(arguments: &Arguments) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// A file that cannot be opened has been reported by now, and turns nothing off.
+fn clear_in_project(settings: &Settings, name: &str) -> anyhow::Result<()> {
+    let nearest = edit::project_files(settings).into_iter().next();
+    if let Some(Ok(project)) = nearest.map(|path| Edit::open(settings, &path)) {
+        project.document.clear_enabled(name);
+        project.save()?;
+    }
+    Ok(())
+}
+
 pub fn disable(arguments: &Arguments) -> anyhow::Result<()> {
     let settings = settings_for_editing()?;
-    let (edit, config) = arguments.open(&settings)?;
+    let config = arguments.load(&settings)?;
+    let edit = Edit::open(&settings, &edit::user_file(&settings)?)?;
     edit.document.disable(&arguments.name, arguments.agent.as_deref(), &config)?;
     edit.save()?;
     Ok(output::print(format_args!("Disabled {}{}", arguments.name, arguments.audience()))?)
 }
 
 impl Arguments {
-    /// The user's file, and the configuration as it is once no other command can change that file.
-    fn open<'a>(&self, settings: &'a Settings) -> anyhow::Result<(Edit<'a>, Config)> {
-        let edit = Edit::open(settings, &edit::user_file(settings)?)?;
+    fn load(&self, settings: &Settings) -> anyhow::Result<Config> {
         let config = load_and_warn(settings)?;
         self.agent.iter().try_for_each(|agent| config.check_agent(agent))?;
-        Ok((edit, config))
+        Ok(config)
     }
 
     fn audience(&self) -> String {

@@ -18,8 +18,8 @@ pub fn run() -> anyhow::Result<()> {
             config.inventory.iter().filter(|it| it.source.path.as_ref() == Some(&file.path))
         {
             let Some(server) = &listing.server else { continue };
-            let variables = server.variables().join(", ");
-            let reads = if variables.is_empty() { variables } else { format!("reads {variables}") };
+            let sources = server.references().join(", ");
+            let reads = if sources.is_empty() { sources } else { format!("reads {sources}") };
             let mut row = Table::default();
             row.row([
                 (PLAIN, ""),

@@ -59,7 +59,9 @@ impl Document {
     pub fn enable(&self, name: &str, agent: Option<&str>, config: &Config) -> Result<(), Error> {
         let listing = config.listing(name)?;
         let was_off = listing.state != State::Enabled;
-        if let (Some(suggestion), State::Suggested) = (Suggestion::named(name), &listing.state) {
+        if let (Some(suggestion), State::Suggested) = (Suggestion::named(name), &listing.state)
+            && !self.defines(name)
+        {
             self.add(name, json!({ "type": "remote", "url": suggestion.url }))?;
         }
         self.forget_disabled(name);

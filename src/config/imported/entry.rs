@@ -63,6 +63,10 @@ pub(super) fn read(name: &str, node: &Node, workspace: &Path) -> Result<Entry, E
         let rules = Rules { servers: [(name.to_owned(), rules)].into(), ..Rules::default() };
         entry.restrictions.push(restriction(node, RestrictionKind::Rules(rules)));
     }
+    let adjusts = entry.enabled.or(entry.required).is_some() || entry.timeout.is_some();
+    if !entry.defines() && !adjusts && entry.restrictions.is_empty() {
+        return Err(node.error("has neither `url` nor `command`; add one of them"));
+    }
     Ok(entry)
 }
 
