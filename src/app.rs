@@ -3,6 +3,7 @@
 pub mod diagnosis;
 pub mod init;
 mod key_folder;
+mod page_document;
 mod readiness;
 mod reload;
 mod shutdown;
@@ -16,6 +17,7 @@ use arc_swap::ArcSwap;
 use tokio::net::{TcpListener, TcpSocket};
 
 pub use self::key_folder::KeyFolder;
+use self::page_document::PageDocument;
 use self::readiness::Readiness;
 pub use self::shutdown::StopSignal;
 use crate::config::{Config, Settings};
@@ -37,6 +39,7 @@ pub struct Sidecar {
     gateway: Arc<Gateway>,
     door: Arc<Door>,
     readiness: Readiness,
+    page_document: PageDocument,
     /// One reload at a time, so that the last to be read is the last to count.
     reloading: tokio::sync::Mutex<()>,
 }
@@ -61,6 +64,7 @@ impl Sidecar {
         let gateway = Arc::new(Gateway::new(&config, context));
         let door = Door::new(&settings, &config, gateway.clone());
         Arc::new(Self {
+            page_document: PageDocument::new(&settings),
             settings,
             config: ArcSwap::from_pointee(config),
             store,

@@ -6,6 +6,7 @@ mod output;
 mod servers;
 mod sidecar;
 mod sign_in;
+mod ui;
 
 use std::process::ExitCode;
 
@@ -31,6 +32,9 @@ enum Command {
     SignIn(sign_in::Command),
     #[command(flatten)]
     Guard(guard::Command),
+    /// Open the Connectors page for your own configuration
+    #[command(after_help = "Example:\n  valetkey ui")]
+    Ui(ui::Arguments),
 }
 
 /// Runs the command that the process was started with.
@@ -41,6 +45,7 @@ pub async fn main() -> ExitCode {
         Command::Servers(command) => command.run().await,
         Command::SignIn(command) => command.run().await,
         Command::Guard(command) => command.run().await,
+        Command::Ui(arguments) => ui::run(arguments).await,
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("valetkey: {error:#}");

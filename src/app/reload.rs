@@ -21,7 +21,7 @@ impl Sidecar {
     /// Reads the configuration again. When this returns, the new one counts.
     pub async fn reload(&self) -> anyhow::Result<()> {
         let _alone = self.reloading.lock().await;
-        let loaded = config::load(&self.settings);
+        let loaded = config::load(&self.current_settings());
         metrics::reloaded(loaded.is_ok());
         let config =
             loaded.inspect_err(|why| error!("the configuration is not reloaded: {why}"))?;
@@ -33,12 +33,14 @@ impl Sidecar {
         Ok(())
     }
 
-    /// From now on, reloads on SIGHUP and when a file changes, unless the settings say not to.
+    /// From now on, reloads on SIGHUP and when a file or the page's document changes, unless the
+    /// settings say not to.
     pub fn reload_on_change(self: &Arc<Self>) -> std::io::Result<()> {
         let mut hangup = signal(SignalKind::hangup())?;
         if !self.settings.reload {
             return Ok(());
         }
+        tokio::spawn(self.clone().follow_page_document());
         let sidecar = self.clone();
         let mut loaded = config::fingerprint(&self.settings);
         tokio::spawn(async move {

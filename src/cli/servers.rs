@@ -81,7 +81,7 @@ fn completions(shell: Option<clap_complete::Shell>) -> anyhow::Result<()> {
 }
 
 /// The settings under which the user's and the project's files are read, since those get changed.
-fn settings_for_editing() -> anyhow::Result<Settings> {
+pub(super) fn settings_for_editing() -> anyhow::Result<Settings> {
     let settings = Settings::load(Flags::default())?;
     if settings.config_given() {
         output::warn(

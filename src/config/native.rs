@@ -132,7 +132,9 @@ fn rules(tools: &shape::Tools, node: &Node) -> Result<Vec<Rule>, Error> {
         let node = node.at(pattern);
         fields::check_pattern(pattern).map_err(|cause| node.error(cause))?;
         let rule = Rule::new(pattern, effect(value, &node)?);
-        Ok(Rule { origin: Some(node.origin().to_string()), ..rule })
+        // Nobody sees the lines of the page's document.
+        let origin = (!node.document.is_literal).then(|| node.origin().to_string());
+        Ok(Rule { origin, ..rule })
     };
     tools.iter().map(rule).collect()
 }

@@ -19,7 +19,7 @@ use crate::app::{self, Connect, Sidecar};
 use crate::cli::output;
 use crate::launch::environment::Environment;
 use crate::launch::process::{self, Signals};
-use crate::launch::{KEY_VARIABLE, Offer, Plan, Program};
+use crate::launch::{KEY_VARIABLE, Offer, Plan, Program, RUN_LOG};
 use crate::telemetry::{self, Output};
 use crate::upstream::State;
 
@@ -198,7 +198,7 @@ fn note(text: impl std::fmt::Display) {
 }
 
 fn log_file(state_dir: &Path) -> PathBuf {
-    let path = state_dir.join("run.log");
+    let path = state_dir.join(RUN_LOG);
     if path.metadata().is_ok_and(|log| log.len() >= LARGEST_LOG) {
         // This fails if another run has just done it.
         _ = fs::rename(&path, state_dir.join("run.log.1"));

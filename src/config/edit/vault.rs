@@ -35,6 +35,11 @@ impl Vault {
         self.hide(word, credentials_in(label, word))
     }
 
+    /// A reference to the whole of `value`, which is then never read as a template.
+    pub fn keep(&mut self, value: &str) -> String {
+        self.replace(value, &[value.to_owned()])
+    }
+
     fn hide(&mut self, text: &str, mut credentials: Vec<String>) -> String {
         let syntax = Syntax { bare: true, ..Syntax::default() };
         let is_literal = |text: &str| {

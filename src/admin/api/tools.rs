@@ -1,0 +1,166 @@
+//! A server's tools, and what the saved or the typed rules do to each.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{Path, State};
+use axum::response::Response;
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::audience::Audience;
+use super::{Api, Body, listing, redacted};
+use crate::admin::error::Result;
+use crate::admin::rules::{self, Lines, Section};
+use crate::config::Config;
+use crate::mcp::{Entry, Era, Failure, code};
+use crate::policy::{Access, Verdict};
+
+/// A list of this age is not read again, unless the server has said that it changed.
+pub const RECENT: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Typed {
+    rules: String,
+}
+
+#[derive(Serialize)]
+struct Tool<'a> {
+    name: &'a str,
+    description: Cow<'a, str>,
+    read_only: bool,
+    access: &'static str,
+    rule: Arc<str>,
+}
+
+pub async fn show(
+    State(api): State<Arc<Api>>,
+    Path(name): Path<String>,
+    audience: Audience,
+) -> Result<Response> {
+    effect(&api, &name, &audience, None).await
+}
+
+pub async fn preview(
+    State(api): State<Arc<Api>>,
+    Path(name): Path<String>,
+    audience: Audience,
+    body: Body<Typed>,
+) -> Result<Response> {
+    effect(&api, &name, &audience, Some(rules::parse(&body?.rules)?)).await
+}
+
+pub async fn save(
+    State(api): State<Arc<Api>>,
+    Path(name): Path<String>,
+    audience: Audience,
+    body: Body<Typed>,
+) -> Result<StatusCode> {
+    let (lines, config) = (rules::parse(&body?.rules)?, api.sidecar.config());
+    listing(&config, &name)?;
+    let section = Section::new(&name, audience.agent(), &config);
+    api.editor.save(|draft| section.write(draft.document, &lines)).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// What the server lists before any rule, or `None` if it takes longer than `patience`.
+pub async fn listed(
+    api: &Api,
+    server: &str,
+    max_age: Duration,
+    patience: Duration,
+) -> Option<Result<Vec<Arc<Entry>>, Failure>> {
+    let tools = api.sidecar.tools(server, Era::Modern, max_age);
+    Some(match tokio::time::timeout(patience, tools).await.ok()? {
+        Err(Failure::Invalid { code: code::METHOD_NOT_FOUND, .. }) => Ok(Vec::new()),
+        tools => tools,
+    })
+}
+
+async fn effect(
+    api: &Api,
+    name: &str,
+    audience: &Audience,
+    typed: Option<Lines>,
+) -> Result<Response> {
+    let current = api.sidecar.config();
+    listing(&current, name)?;
+    let section = Section::new(name, audience.agent(), &current);
+    let (rules, config) = api.editor.preview(|draft| {
+        typed.iter().try_for_each(|lines| section.write(draft.document, lines))?;
+        Ok((section.read(draft.document), draft.config()?))
+    })?;
+
+    let (entries, problem) = match listed(api, name, RECENT, PATIENCE).await {
+        Some(Ok(entries)) => (entries, None),
+        Some(Err(Failure::Unknown { .. })) => (Vec::new(), Some(format!("{name} is off"))),
+        Some(Err(failure)) => (Vec::new(), Some(failure.to_string())),
+        None => (Vec::new(), Some(format!("{name} has not sent its list yet"))),
+    };
+    let viewer = audience.viewer(&config, name);
+    let decide = |it: &Entry| config.policy.decide(viewer, name, &it.name, it.read_only);
+    let tools: Vec<_> = entries.iter().map(|entry| Tool::new(entry, decide(entry))).collect();
+    let mut notes = Vec::new();
+    if problem.is_none() {
+        notes.extend(unmatched(&config, name, &tools));
+        notes.extend(overruled(&rules::parse(&rules).unwrap_or_default(), &tools));
+        notes.extend(exceptions(&config, name, audience, &tools));
+    }
+    redacted(&json!({"rules": rules, "tools": tools, "problem": problem, "notes": notes}))
+}
+
+/// A mistyped "off" rule leaves its tool on.
+fn unmatched(config: &Config, server: &str, tools: &[Tool]) -> Vec<String> {
+    let names = tools.iter().map(|tool| tool.name.to_owned()).collect();
+    let rules = config.policy.unmatched_patterns(&BTreeMap::from([(server.to_owned(), names)]));
+    let own = rules.into_iter().filter(|rule| rule.contains(&format!(": {server}_")));
+    own.map(|rule| format!("no tool matches {rule}")).collect()
+}
+
+/// The tools that a line names and turns on, in vain.
+fn overruled(lines: &Lines, tools: &[Tool]) -> Vec<String> {
+    let is_overruled =
+        |it: &&Tool| it.is_off() && lines.get(it.name).is_some_and(|it| *it != false);
+    let note = |it: &Tool| format!("the tool {} stays off, because of {}", it.name, it.rule);
+    tools.iter().filter(is_overruled).map(note).collect()
+}
+
+/// An agent's own rules come before those for every agent.
+fn exceptions(config: &Config, server: &str, audience: &Audience, tools: &[Tool]) -> Vec<String> {
+    let exception = |agent| {
+        let keeps =
+            |it: &&Tool| config.policy.decide(agent, server, it.name, it.read_only).allows();
+        let kept = tools.iter().filter(|tool| tool.is_off()).find(keeps)?;
+        Some(format!("the rules of {agent} itself leave {} on", kept.name))
+    };
+    let agents = audience.users(config, server).filter(|_| audience.agent().is_none());
+    agents.filter_map(exception).collect()
+}
+
+impl<'a> Tool<'a> {
+    fn new(entry: &'a Entry, verdict: Verdict) -> Self {
+        let access = match verdict.access {
+            Access::Off => "off",
+            Access::On => "on",
+            Access::Ask => "ask",
+            Access::Limited(_) => "limited",
+        };
+        let description = entry.definition.get_str("description").unwrap_or_default();
+        Self {
+            name: &entry.name,
+            description,
+            read_only: entry.read_only,
+            access,
+            rule: verdict.rule,
+        }
+    }
+
+    fn is_off(&self) -> bool {
+        self.access == "off"
+    }
+}

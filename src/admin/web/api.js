@@ -1,0 +1,104 @@
+// The JSON API. The session is kept for this tab and sent as a bearer token. A cookie would also go
+// to every other port of localhost, where the agent may be listening.
+
+/** @import { Activity, NewServer, Overview, Step, Tools } from "./types.js" */
+
+const SESSION = "session";
+
+/** Sends `locked` when the session is over. */
+export const events = new EventTarget();
+
+export function hasSession() {
+  return sessionStorage.getItem(SESSION) !== null;
+}
+
+/** @param {string} key */
+export async function unlock(key) {
+  const response = await send("POST", "session", key.trim());
+  if (response.status === 401) throw new Error("That is not the admin key.");
+  sessionStorage.setItem(SESSION, (await read(response)).token);
+}
+
+export function lock() {
+  sessionStorage.removeItem(SESSION);
+  events.dispatchEvent(new Event("locked"));
+}
+
+/**
+ * @param {string} method
+ * @param {string} path
+ * @param {string} token
+ * @param {unknown} [body]
+ */
+async function send(method, path, token, body) {
+  // A header holds bytes, one to a character.
+  const bytes = String.fromCharCode(...new TextEncoder().encode(token));
+  const headers = { authorization: `Bearer ${bytes}`, "content-type": "application/json" };
+  try {
+    return await fetch(`/api/${path}`, { method, headers, body: JSON.stringify(body) });
+  } catch (cause) {
+    throw new Error("There is no answer. Is valetkey, or the port-forward, still running?", { cause });
+  }
+}
+
+/** @param {Response} response */
+async function read(response) {
+  const answer = await response.json().catch(() => ({}));
+  if (response.ok) return answer;
+  throw new Error(answer.error ?? `The request failed with status ${response.status}.`, { cause: response.status });
+}
+
+/**
+ * @param {string} method
+ * @param {string} path
+ * @param {unknown} [body]
+ */
+async function call(method, path, body) {
+  const response = await send(method, path, sessionStorage.getItem(SESSION) ?? "", body);
+  if (response.status === 401) lock();
+  return read(response);
+}
+
+/** @param {string | null} agent */
+function query(agent) {
+  return agent === null ? "" : `?${new URLSearchParams({ agent })}`;
+}
+
+/** @type {(agent: string | null) => Promise<Overview>} */
+export const overview = (agent) => call("GET", `servers${query(agent)}`);
+
+/** @type {(agent: string | null, server: NewServer) => Promise<unknown>} */
+export const add = (agent, server) => call("POST", `servers${query(agent)}`, server);
+
+/** @type {(address: string) => Promise<{ server: string }>} */
+export const finishSignIn = (address) => call("POST", "sign-in", { address });
+
+/** @type {() => Promise<Activity>} */
+export const activity = () => call("GET", "activity");
+
+/**
+ * One server, as one agent or every agent has it.
+ * @param {string} name
+ * @param {string | null} agent
+ */
+export function server(name, agent) {
+  const at = (part = "") => `servers/${encodeURIComponent(name)}${part}${query(agent)}`;
+  return {
+    /** @type {(enabled: boolean) => Promise<unknown>} */
+    turn: (enabled) => call("PATCH", at(), { enabled }),
+    /** @type {() => Promise<{ warning: string | null }>} */
+    remove: () => call("DELETE", at()),
+    /** @type {() => Promise<{ steps: Step[] }>} */
+    diagnose: () => call("POST", at("/diagnosis")),
+    /** @type {() => Promise<Tools>} */
+    tools: () => call("GET", at("/tools")),
+    /** @type {(rules: string) => Promise<Tools>} */
+    preview: (rules) => call("POST", at("/tools/preview"), { rules }),
+    /** @type {(rules: string) => Promise<unknown>} */
+    saveRules: (rules) => call("PUT", at("/tools"), { rules }),
+    /** @type {() => Promise<{ url: string, comes_back: boolean }>} */
+    beginSignIn: () => call("POST", at("/sign-in")),
+    /** @type {() => Promise<{ warning: string | null }>} */
+    signOut: () => call("DELETE", at("/sign-in")),
+  };
+}

@@ -1,0 +1,140 @@
+// The list of one agent's connectors, and what can be done to it.
+
+import { openAdd } from "./add.js";
+import * as api from "./api.js";
+import { byId, el, emptyState, redraw } from "./dom.js";
+import { Dialog, attempt, toast } from "./feedback.js";
+import { audience, sentence } from "./format.js";
+import { serverRow, suggestionRow } from "./rows.js";
+import { signIn } from "./sign-in.js";
+import { openTools } from "./tools.js";
+
+/** @import { Overview, Server, Step } from "./types.js" */
+
+const removal = new Dialog("remove");
+
+/** The steps for each failing server, and the failure that they explain. */
+const diagnoses = /** @type {Map<string, { reason?: string, steps: Step[] }>} */ (new Map());
+/** The ids of the buttons whose action is under way. */
+const busy = /** @type {Set<string>} */ (new Set());
+let requests = 0;
+let shown = 0;
+
+/** The agent whose connectors are shown, or null for every agent. */
+function chosenAgent() {
+  return new URLSearchParams(location.search).get("agent");
+}
+
+export async function refreshConnectors() {
+  const [request, agent] = [++requests, chosenAgent()];
+  const overview = await api.overview(agent).catch((error) => {
+    // A bookmark may name an agent that is gone.
+    if (error.cause === 404) history.replaceState(null, "", "/");
+    throw error;
+  });
+  if (request < shown || agent !== chosenAgent()) return;
+  shown = request;
+  for (const server of overview.servers) {
+    const known = diagnoses.get(server.name);
+    if (server.state !== "failing") diagnoses.delete(server.name);
+    else if (known?.reason !== server.reason) diagnose(server, agent).catch(() => {});
+  }
+  draw(overview, agent);
+}
+
+/**
+ * @param {Server} server
+ * @param {string | null} agent
+ */
+async function diagnose({ name, reason }, agent) {
+  const diagnosis = { reason, steps: diagnoses.get(name)?.steps ?? [] };
+  diagnoses.set(name, diagnosis);
+  diagnosis.steps = (await api.server(name, agent).diagnose()).steps;
+}
+
+/**
+ * @param {Overview} overview
+ * @param {string | null} agent
+ */
+function draw({ agents, file, servers, suggested, warnings }, agent) {
+  redraw(byId("saves-to"), file ? `Changes are saved to ${file}` : "Changes are saved in the store");
+  redraw(byId("subtitle"), `The MCP servers of ${audience(agent)}.`);
+  redraw(byId("agents"), ...[null, ...agents].map((name) => agentLink(name, name === agent)));
+  redraw(byId("warnings"), ...warnings.map((warning) => el("li", {}, sentence(warning))));
+
+  const rows = servers.map((server) => {
+    const isForSome = agent === null && server.agents.length > 0 && server.agents.length < agents.length;
+    return serverRow(server, diagnoses.get(server.name)?.steps ?? [], actionsFor(server.name), isForSome);
+  });
+  const advice = suggested.length ? "Add one by its URL, or pick a suggestion below." : "Add one by its URL.";
+  redraw(byId("servers"), ...rows, !rows.length && emptyState("No connectors yet", advice));
+
+  byId("suggestions").hidden = suggested.length === 0;
+  redraw(byId("suggested"), ...suggested.map((it) => suggestionRow(it, actionsFor(it.name))));
+  for (const id of busy) document.getElementById(id)?.setAttribute("aria-busy", "true");
+}
+
+/**
+ * @param {string | null} agent
+ * @param {boolean} current
+ */
+function agentLink(agent, current) {
+  const href = agent === null ? "/" : `/?${new URLSearchParams({ agent })}`;
+  const attributes = { id: `agent:${agent ?? ""}`, href, "aria-current": current ? "page" : "false" };
+  const link = el("a", attributes, agent ?? "Every agent");
+  link.onclick = (event) => {
+    event.preventDefault();
+    history.pushState(null, "", href);
+    void attempt(link, refreshConnectors);
+  };
+  return link;
+}
+
+/** @typedef {ReturnType<typeof actionsFor>} Actions */
+
+/**
+ * The attributes of each button in a row. A row outlives a change of agent, so each action looks
+ * the agent up when it runs.
+ * @param {string} name
+ */
+function actionsFor(name) {
+  /** @type {(verb: string, action: (agent: string | null) => Promise<unknown>) => import("./dom.js").Attributes} */
+  const button = (verb, action) => {
+    const id = `${verb}:${name}`;
+    const run = async () => {
+      busy.add(id);
+      await action(chosenAgent()).finally(() => busy.delete(id));
+      await refreshConnectors();
+    };
+    return { id, click: () => attempt(document.getElementById(id) ?? byId("title"), run) };
+  };
+  return {
+    /** @param {boolean} on */
+    turn: (on) => button("turn", (agent) => api.server(name, agent).turn(on)),
+    tools: button("tools", (agent) => openTools(name, agent)),
+    signIn: button("sign-in", (agent) => signIn(name, agent)),
+    signOut: button("sign-in", async (agent) => {
+      report(await api.server(name, agent).signOut(), `Signed out of ${name}.`);
+    }),
+    /** @param {Server} server */
+    retry: (server) => button("retry", (agent) => diagnose(server, agent)),
+    remove: button("remove", async (agent) => {
+      byId("remove-title").textContent = `Remove ${name}?`;
+      removal.open(async () => {
+        report(await api.server(name, agent).remove(), `Removed ${name}.`);
+        await refreshConnectors();
+      });
+    }),
+  };
+}
+
+/**
+ * @param {{ warning: string | null }} answer
+ * @param {string} done
+ */
+function report({ warning }, done) {
+  if (warning) toast(sentence(warning), "warn");
+  else toast(done);
+}
+
+byId("open-add").onclick = () => openAdd(chosenAgent(), refreshConnectors);

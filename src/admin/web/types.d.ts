@@ -1,0 +1,85 @@
+// What the JSON API sends and takes. Only the type checker reads this file.
+
+export interface Overview {
+  agents: string[];
+  /** The file that changes go to, or null if they go to the store. */
+  file: string | null;
+  servers: Server[];
+  suggested: { name: string; url: string; description: string }[];
+  warnings: string[];
+}
+
+export interface Server {
+  name: string;
+  address: string;
+  origin: string;
+  removable: boolean;
+  /** The agents that may use it. */
+  agents: string[];
+  state: "connected" | "connecting" | "needs_sign_in" | "failing" | "off";
+  /** Why it is failing, or the rule that turns it off. */
+  reason?: string;
+  transport: "http" | "sse" | "stdio" | null;
+  /** Null where it uses no OAuth. */
+  sign_in: SignIn | null;
+  tools: { on: number; total: number } | null;
+}
+
+export type SignIn =
+  | { state: "signed_out" | "expired" | "automatic" }
+  | { state: "signed_in"; until: string | null; renews: boolean };
+
+export interface NewServer {
+  name: string;
+  url: string;
+  headers?: Record<string, string>;
+  client_id?: string;
+  client_secret?: string;
+}
+
+export interface Step {
+  name: string;
+  status: "ok" | "warning" | "failed" | "skipped";
+  detail: string;
+  fix?: string | null;
+}
+
+export interface Tools {
+  rules: string;
+  tools: Tool[];
+  /** Why the server's tools could not be listed. */
+  problem: string | null;
+  notes: string[];
+}
+
+export interface Tool {
+  name: string;
+  description: string;
+  read_only: boolean;
+  access: "on" | "off" | "ask" | "limited";
+  rule: string;
+}
+
+export interface Activity {
+  calls: Call[];
+  buckets: Bucket[];
+}
+
+export interface Call {
+  time: string;
+  agent: string;
+  server: string;
+  method: string;
+  tool: string;
+  outcome: "ok" | "tool_error" | "denied" | "error" | "cancelled";
+  rule: string | null;
+  duration_ms: number;
+}
+
+export interface Bucket {
+  /** In Unix seconds. */
+  start: number;
+  calls: number;
+  refused: number;
+  total_duration_ms: number;
+}

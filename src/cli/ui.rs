@@ -1,0 +1,59 @@
+//! `valetkey ui`.
+
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::process::ExitCode;
+
+use super::{output, servers};
+use crate::admin::{self, Keys, Target};
+use crate::app::{self, Connect, Sidecar, StopSignal};
+use crate::config::{self, Settings, edit};
+use crate::credentials::Store;
+use crate::telemetry::{self, Output};
+use crate::{inbound, launch};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Only print the link
+    #[arg(long)]
+    no_browser: bool,
+}
+
+pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let mut stop = StopSignal::new()?;
+    let telemetry = telemetry::init(Output::Quiet)?;
+    let mut settings = Settings { reload: true, ..servers::settings_for_editing()? };
+    let file = edit::user_file(&settings)?;
+    let store = Store::open(&settings).await?;
+    settings.page_document = store.page_document().await?;
+    let config = config::load(&settings)?;
+
+    // The usual port comes first, because an OAuth client is registered with one redirect address.
+    let bind = |address| app::bind(address, "VALETKEY_ADMIN_LISTEN");
+    let any_port = SocketAddr::new(settings.admin_listen.ip(), 0);
+    let listener = bind(settings.admin_listen).or_else(|_| bind(any_port))?;
+    let url = app::local_url(listener.local_addr()?);
+
+    let run_log = settings.state_dir.join(launch::RUN_LOG);
+    let sidecar = Sidecar::start(settings, config, store, Connect::Eagerly);
+    sidecar.reload_on_change()?;
+    // Other users can read a browser's command line, so the link in it works only once.
+    let (key, ticket) = (inbound::new_key(), inbound::new_key());
+    let [printed, opened] = [&key, &ticket].map(|key| format!("{url}/#key={}", key.expose()));
+    let page = admin::page(sidecar.clone(), Keys::new(key).with_ticket(ticket), Target::File(file));
+    tokio::spawn(axum::serve(listener, page).into_future());
+    tokio::spawn(admin::follow_run_log(run_log));
+
+    output::say("The Connectors page is at this link until you press Ctrl-C:");
+    // Not through `output`, which would redact the key.
+    writeln!(io::stdout(), "{printed}")?;
+    if !arguments.no_browser {
+        // A text browser would block.
+        std::thread::spawn(move || webbrowser::open(&opened));
+    }
+
+    stop.received().await;
+    sidecar.shut_down(stop.received()).await;
+    telemetry.finish().await;
+    Ok(ExitCode::SUCCESS)
+}

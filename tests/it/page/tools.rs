@@ -1,0 +1,120 @@
+//! Choosing tools, and seeing the calls.
+
+use serde_json::{Value, json};
+
+use super::{home, serve};
+use crate::harness::{Era, Mock, assert_mentions, eventually};
+
+fn notes() -> Mock {
+    Mock::http(Era::Legacy).tools(&["delete_all", "delete_one", "read"])
+}
+
+fn accesses(effect: &Value) -> Vec<&str> {
+    effect["tools"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|tool| tool["access"].as_str().unwrap())
+        .collect()
+}
+
+#[tokio::test]
+async fn a_preview_shows_each_tools_rule_and_changes_nothing() {
+    let notes = notes();
+    let (sidecar, page) = serve(&home(json!({"mcp": {"notes": notes.entry()}}))).await;
+    let rules = json!({"rules": "delete_*=off\ndelete_one=ask\nnotes_read=off"});
+    let effect = page.ok("POST servers/notes/tools/preview?agent=claude", rules).await;
+
+    assert_eq!(accesses(&effect), ["off", "ask", "on"]);
+    assert_eq!(
+        effect["tools"][0]["rule"],
+        "the Connectors page: agent.claude.tools: notes_delete_*"
+    );
+    assert_mentions(&effect["notes"].to_string(), &["no tool matches", "notes_notes_read"]);
+    assert_eq!(sidecar.connect("claude", "/mcp", Era::Modern).await.tools().await.len(), 3);
+    assert_eq!(page.get("servers/notes/tools?agent=claude").await["rules"], "");
+}
+
+#[tokio::test]
+async fn a_saved_rule_refuses_the_next_call_which_activity_shows() {
+    let notes = notes();
+    let (sidecar, page) = serve(&home(json!({"mcp": {"notes": notes.entry()}}))).await;
+    let claude = sidecar.connect("claude", "/mcp", Era::Legacy).await;
+    claude.call("notes_delete_one", json!({})).await;
+    page.ok("PUT servers/notes/tools?agent=claude", json!({"rules": "delete_*=off"})).await;
+
+    assert_eq!(
+        claude.error("tools/call", json!({"name": "notes_delete_one"})).await["code"],
+        -32602
+    );
+    assert_eq!(notes.seen("tools/call").len(), 1);
+    eventually("the refusal", async || {
+        page.get("activity").await["calls"][0]["outcome"] == "denied"
+    })
+    .await;
+    let activity = page.get("activity").await;
+    assert_mentions(&activity["calls"][0].to_string(), &["claude", "delete_one", "notes_delete_*"]);
+    let refused =
+        activity["buckets"].as_array().unwrap().iter().filter_map(|it| it["refused"].as_u64());
+    assert_eq!(refused.sum::<u64>(), 1);
+
+    assert_eq!(sidecar.connect("codex", "/mcp", Era::Modern).await.tools().await.len(), 3);
+    assert_eq!(page.get("servers/notes/tools?agent=claude").await["rules"], "delete_*=off\n");
+    page.ok("PUT servers/notes/tools?agent=claude", json!({"rules": ""})).await;
+    assert_eq!(claude.tools().await.len(), 3);
+}
+
+#[tokio::test]
+async fn no_line_and_no_added_server_lifts_a_mounted_rule() {
+    let notes = notes();
+    let config = json!({"mcp": {"notes": notes.entry()}, "tools": {"notes_delete_*": "ask", "notes_read": false}});
+    let (_sidecar, page) = serve(&home(config)).await;
+    page.ok(
+        "PUT servers/notes/tools?agent=claude",
+        json!({"rules": "*=on\nread=on\ndelete_one=on"}),
+    )
+    .await;
+    page.ok("POST servers", json!({"name": "notes_delete", "url": notes.url()})).await;
+
+    let effect = page.get("servers/notes/tools?agent=claude").await;
+    assert_eq!(accesses(&effect), ["ask", "ask", "off"]);
+    assert_mentions(&effect["notes"].to_string(), &["read stays off", "mcp.json"]);
+}
+
+#[tokio::test]
+async fn rules_stay_with_their_server_when_another_name_starts_with_its_own() {
+    let mock = Mock::http(Era::Modern).tools(&["eu_find", "find"]);
+    let (sidecar, page) =
+        serve(&home(json!({"mcp": {"db": mock.entry(), "db_eu": mock.entry()}}))).await;
+    page.ok("PUT servers/db_eu/tools", json!({"rules": "eu_*=off"})).await;
+    page.ok("PUT servers/db/tools", json!({"rules": "*=off\neu_find=on"})).await;
+
+    assert_eq!(sidecar.connect("claude", "/mcp/db", Era::Modern).await.tools().await, ["eu_find"]);
+    assert_eq!(sidecar.connect("claude", "/mcp/db_eu", Era::Modern).await.tools().await, ["find"]);
+    assert_eq!(page.get("servers/db/tools").await["rules"], "*=off\neu_find=on\n");
+    assert_eq!(page.get("servers/db_eu/tools").await["rules"], "eu_*=off\n");
+}
+
+#[tokio::test]
+async fn an_agent_that_escapes_a_rule_for_every_agent_is_named() {
+    let notes = notes();
+    let (_sidecar, page) = serve(&home(json!({"mcp": {"notes": notes.entry()}}))).await;
+    page.ok("PUT servers/notes/tools?agent=codex", json!({"rules": "*=on"})).await;
+    let effect =
+        page.ok("POST servers/notes/tools/preview", json!({"rules": "delete_*=off"})).await;
+    assert_eq!(effect["notes"], json!(["the rules of codex itself leave delete_all on"]));
+}
+
+#[tokio::test]
+async fn a_mistake_names_its_line_and_saves_nothing() {
+    let notes = notes();
+    let (_sidecar, page) = serve(&home(json!({"mcp": {"notes": notes.entry()}}))).await;
+    let many: String = (0..600).map(|n| format!("tool{n}=off\n")).collect();
+    for (rules, line) in [("read=off\n\ndelete_*", "line 3"), (&many, "line 501")] {
+        assert_mentions(
+            &page.refused(400, "PUT servers/notes/tools", json!({"rules": rules})).await,
+            &[line],
+        );
+    }
+    assert_eq!(page.get("servers/notes/tools").await["rules"], "");
+}
