@@ -3,13 +3,20 @@
 mod access;
 mod at_most_once;
 mod bad_input;
+mod bounds;
 mod bridge;
 mod broken_servers;
 mod changes;
+mod demo;
 mod fidelity;
+#[cfg(target_os = "linux")]
+mod full;
+mod fuzz;
 mod lists;
 mod local;
 mod merging;
+#[cfg(target_os = "linux")]
+mod overload;
 mod peers;
 mod questions;
 mod recovery;

@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use ::http::{HeaderMap, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 pub use self::held::Held;
@@ -143,6 +144,20 @@ impl Mock {
     /// The messages of one method that have arrived.
     pub fn seen(&self, method: &str) -> Vec<Seen> {
         self.shared.lock().seen.iter().filter(|seen| seen.method() == method).cloned().collect()
+    }
+
+    /// Forgets what it saw, and returns the arguments of the tool calls that it carried out.
+    pub fn take_runs(&self) -> Vec<Value> {
+        let mut state = self.shared.lock();
+        state.seen.clear();
+        std::mem::take(&mut state.runs)
+    }
+
+    /// Kills the newest process of a local mock, and returns its id.
+    pub fn kill(&self) -> u32 {
+        let pid = *self.pids().last().unwrap();
+        kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), Signal::KILL).unwrap();
+        pid
     }
 
     /// Waits for the first message of a method.

@@ -65,38 +65,32 @@ async fn a_local_server_that_cannot_start() {
 
 #[tokio::test]
 async fn a_server_that_is_slow_to_list_is_reported_as_slow_and_its_tools_arrive_later() {
-    let mut first = true;
-    let slow = Mock::http(Era::Modern).script(move |seen| {
-        (seen.method() == "tools/list" && std::mem::take(&mut first)).then_some(Answer::Hold)
-    });
+    let slow = Mock::http(Era::Modern)
+        .script(|seen| (seen.method() == "tools/list").then_some(Answer::Hold));
     let healthy = Mock::http(Era::Modern).tools(&["go"]);
     let config = json!({"mcp": {"db": slow.entry(), "well": healthy.entry()}});
-    let sidecar = Home::new().config(config).serve_unready().await;
-    let listing = slow.held().await;
-    slow.set_script(|seen| (seen.method() == "tools/list").then_some(Answer::Hold));
+    let sidecar = Sidecar::start(config).await;
 
     let agent = sidecar.agent(Era::Modern).await;
     let mut changes = agent.listen(&[]).await;
     let alone = sidecar.connect("default", "/mcp/db", Era::Modern).await;
     let own_list = super::Pending::start(&alone, "tools/list", json!({}));
     assert_eq!(agent.tools().await, ["well_go"]);
-    sidecar.ready().await;
     let greeting = sidecar.agent(Era::Modern).await.greeting;
-    let instructions = greeting["instructions"].as_str().unwrap();
-    assert!(
-        instructions.contains("slow") || instructions.contains("not answered"),
-        "{instructions}"
-    );
+    assert_mentions(greeting["instructions"].as_str().unwrap(), &["slow to list"]);
+    sidecar.logged("slow to list").await;
 
     let late = json!({"tools": [{"name": "late", "inputSchema": {"type": "object"}}]});
     slow.set_result("tools/list", late.clone());
     slow.set_script(|_| None);
-    for held in [listing].into_iter().chain(slow.all_held()) {
+    for held in slow.all_held() {
         held.finish_with(late.clone()).await;
     }
 
     changes.until(TOOLS_CHANGED).await;
     eventually("the late tool", async || agent.tools().await == ["db_late", "well_go"]).await;
+    let greeting = sidecar.agent(Era::Modern).await.greeting.to_string();
+    assert!(!greeting.contains("slow"), "{greeting}");
     assert_ne!(own_list.events().await.finish().await["result"]["tools"], json!([]));
 }
 

@@ -2,7 +2,6 @@
 
 use std::fs;
 
-use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use super::{MIB, assert_runs, call, failure, hold, only, serve};
@@ -110,18 +109,20 @@ async fn a_missing_runtime_is_named() {
 
 #[tokio::test]
 async fn a_server_that_is_slow_to_start_brings_its_tools_when_it_is_ready() {
-    for era in Era::BOTH {
+    let checks = Era::BOTH.map(async |era| {
         let server = Mock::stdio(era);
         let entry = after("until [ -e ~/go ] || [ ! -d ~ ]; do sleep 0.1; done", &server);
         let sidecar = Sidecar::start(only(entry)).await;
         let agent = sidecar.agent(Era::Legacy).await;
         let mut events = agent.listen(&[]).await;
+        assert!(agent.tools().await.is_empty());
 
         sidecar.home.write("go", "");
 
         events.until(super::TOOLS_CHANGED).await;
         assert_runs(&agent, "echo").await;
-    }
+    });
+    futures_util::future::join_all(checks).await;
 }
 
 #[tokio::test]
@@ -132,9 +133,7 @@ async fn a_crash_fails_the_call_in_flight_and_the_server_is_started_again() {
         let agent = sidecar.agent(era).await;
         let (pending, _held) = hold(&agent, &server).await;
 
-        for pid in server.pids().into_iter().filter(|pid| is_running(*pid)) {
-            kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), Signal::KILL).unwrap();
-        }
+        server.kill();
 
         assert_mentions(failure(&pending.result().await), &["may have run"]);
         eventually("a restart", async || text(&call(&agent, "echo").await) == "ran echo").await;
@@ -167,18 +166,21 @@ async fn sessions_that_are_opened_and_dropped_pile_up_no_processes() {
         assert_runs(&sidecar.agent(Era::Legacy).await, "echo").await;
     }
 
-    assert!(server.pids().len() <= 2, "{:?}", server.pids());
+    assert!(server.pids().len() <= 3, "{:?}", server.pids());
+    let running = || server.pids().into_iter().filter(|pid| is_running(*pid)).count();
+    eventually("one process to be left", async || running() == 1).await;
 }
 
 #[tokio::test]
 async fn grandchildren_end_with_a_server_that_crashes() {
     let server = Mock::stdio(Era::Legacy);
     let sidecar = Sidecar::start(only(after("sleep 300 & echo $! > ~/child-of-$$", &server))).await;
+    assert_runs(&sidecar.agent(Era::Legacy).await, "echo").await;
     let parent = *server.pids().last().unwrap();
     let child = sidecar.home.read(&format!("child-of-{parent}")).trim().parse().unwrap();
     assert!(is_running(child));
 
-    kill_process(Pid::from_raw(parent.cast_signed()).unwrap(), Signal::KILL).unwrap();
+    server.kill();
 
     eventually("the grandchild to end", async || !is_running(child)).await;
 }

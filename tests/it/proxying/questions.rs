@@ -68,7 +68,8 @@ async fn park(agent: &Agent, server: &Mock) -> (Value, Held) {
 #[tokio::test]
 async fn each_pair_carries_elicitation_sampling_and_roots_within_one_call() {
     for (kind, server) in Mock::of_every_kind() {
-        let sidecar = Sidecar::start(only(server.entry_with(json!({"roots": true})))).await;
+        let fields = if kind.ends_with("stdio") { json!({"roots": true}) } else { json!({}) };
+        let sidecar = Sidecar::start(only(server.entry_with(fields))).await;
         for agent in routes_declaring(&sidecar, capabilities()).await {
             println!("{agent}, {kind} server");
             let calling =

@@ -45,7 +45,7 @@ async fn a_tool_that_returns_its_authorization_header_returns_it_redacted() {
         let sidecar = serve_with_secret(&server).await;
 
         for agent in routes(&sidecar).await {
-            assert_eq!(text(&call(&agent, "echo").await), "Bearer [redacted] in eu-west-1");
+            assert_eq!(text(&call(&agent, "echo").await), "[redacted] in eu-west-1");
         }
 
         let sent = &server.seen("tools/call")[0];

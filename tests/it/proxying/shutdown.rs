@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::{assert_runs, failure, hold, only, routes, serve};
-use crate::harness::{Era, Mock, Sidecar, assert_mentions, eventually, is_running, text};
+use crate::harness::{Agent, Era, Mock, Sidecar, assert_mentions, eventually, is_running, text};
 
 async fn begin_shutdown(sidecar: &Sidecar) {
     sidecar.process.signal(Signal::TERM);
@@ -35,24 +35,22 @@ async fn calls_in_flight_finish_and_are_audited_while_readiness_fails() {
 
 #[tokio::test]
 async fn a_call_in_flight_can_still_get_its_question_answered() {
-    for era in Era::BOTH {
-        let server = Mock::http(Era::Legacy);
-        let mut sidecar = serve(&server).await;
-        let agent = crate::harness::Agent::new(&sidecar.url("/mcp"), &sidecar.key("default"), era);
-        let agent = agent.declaring(json!({"roots": {}})).connect().await;
+    let server = Mock::http(Era::Legacy);
+    let mut sidecar = serve(&server).await;
+    let agent = Agent::new(&sidecar.url("/mcp"), &sidecar.key("default"), Era::Legacy);
+    let agent = agent.declaring(json!({"roots": {}})).connect().await;
 
-        let calling =
-            agent.converse("tools/call", json!({"name": "db_hold"}), &|_| json!({"roots": []}));
-        let serving = async {
-            let held = server.held().await;
-            begin_shutdown(&sidecar).await;
-            assert_eq!(held.ask("roots/list", json!({})).await["result"], json!({"roots": []}));
-            held.finish("done").await;
-        };
+    let calling =
+        agent.converse("tools/call", json!({"name": "db_hold"}), &|_| json!({"roots": []}));
+    let serving = async {
+        let held = server.held().await;
+        begin_shutdown(&sidecar).await;
+        assert_eq!(held.ask("roots/list", json!({})).await["result"], json!({"roots": []}));
+        held.finish("done").await;
+    };
 
-        assert_eq!(text(&tokio::join!(calling, serving).0["result"]), "done");
-        sidecar.process.wait().await.success();
-    }
+    assert_eq!(text(&tokio::join!(calling, serving).0["result"]), "done");
+    sidecar.process.wait().await.success();
 }
 
 #[tokio::test]

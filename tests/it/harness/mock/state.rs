@@ -24,6 +24,8 @@ pub struct State {
     pub era: Era,
     pub results: HashMap<String, Value>,
     pub seen: Vec<Seen>,
+    /// The arguments of each tool call that it carried out.
+    pub runs: Vec<Value>,
     pub held: VecDeque<Held>,
     pub sessions: HashSet<String>,
     /// Each with its `subscriptions/listen` request, or with null if it is legacy and hears all.
@@ -43,6 +45,7 @@ impl Shared {
             era,
             results: results.map(|(method, result)| (method.to_owned(), result)).into(),
             seen: Vec::new(),
+            runs: Vec::new(),
             held: VecDeque::new(),
             sessions: HashSet::new(),
             listeners: Vec::new(),
@@ -99,7 +102,7 @@ impl State {
     }
 
     /// `None` for notifications and replies.
-    pub fn usual_answer(&self, seen: &Seen) -> Option<Answer> {
+    pub fn usual_answer(&mut self, seen: &Seen) -> Option<Answer> {
         let method = seen.message.get("id").and(seen.message["method"].as_str())?;
         let version = &seen.params()["_meta"]["io.modelcontextprotocol/protocolVersion"];
         if self.era == Era::Modern && version != self.era.version() {
@@ -118,16 +121,20 @@ impl State {
             }
             ("subscriptions/listen", Era::Modern) => Answer::Hold,
             ("tools/call", _) if seen.tool() == "hold" => Answer::Hold,
-            ("tools/call", _) => Answer::Result(json!({
-                "content": [{"type": "text", "text": format!("ran {}", seen.tool())}],
-                "structuredContent": seen.params().get("arguments").unwrap_or(&json!({})),
-            })),
+            ("tools/call", _) => self.run(seen),
             (
                 "ping" | "logging/setLevel" | "resources/subscribe" | "resources/unsubscribe",
                 Era::Legacy,
             ) => Answer::Result(json!({})),
             _ => Answer::Error(-32601, "Method not found".into()),
         })
+    }
+
+    fn run(&mut self, call: &Seen) -> Answer {
+        let arguments = call.params().get("arguments").cloned().unwrap_or(json!({}));
+        self.runs.push(arguments.clone());
+        let content = json!([{"type": "text", "text": format!("ran {}", call.tool())}]);
+        Answer::Result(json!({"content": content, "structuredContent": arguments}))
     }
 
     fn greeting(&self) -> Value {
