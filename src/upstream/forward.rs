@@ -51,11 +51,17 @@ pub async fn call(link: Arc<Link>, mut call: Call) -> Outcome {
         let mut attempt = Attempt::start(&link, session, &call, Role::Call { takes_questions });
         let first = attempt.next().await;
 
-        match attempt.cause_to_repeat(&first).filter(|cause| !causes.contains(cause)) {
-            Some(cause) => causes.push(cause),
-            None => return attempt.into_reply(first),
+        let Some(cause) = attempt.cause_to_repeat(&first) else { return attempt.into_reply(first) };
+        // The complaint is about valetkey's request. An agent would take it for one about its own.
+        let first = match first {
+            Ok(Event::Final(answer)) => Err(Fault::refused(call.method.name(), &answer)),
+            fault => fault,
+        };
+        if causes.contains(&cause) {
+            return attempt.into_reply(first);
         }
-        if causes.last() == Some(&Cause::HeaderMismatch) {
+        causes.push(cause);
+        if cause == Cause::HeaderMismatch {
             // The tool's marks have changed since it was listed.
             let tools = Box::pin(link.list(ListKind::Tools, Duration::ZERO, &call)).await;
             let Some(tool) = tools.ok().and_then(|tools| tools.find(&call.name()).cloned()) else {
