@@ -50,8 +50,10 @@ impl Pool {
     /// The whole of `body`. It counts against the pool until its last slice is dropped.
     pub async fn read(self: &Arc<Self>, body: &mut Incoming) -> Result<Bytes, Error> {
         let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+        // What cannot fit is refused at once. But only what has arrived counts, so that a sender who
+        // stalls keeps no room from others.
+        self.lease().cover(announced)?;
         let mut lease = self.lease();
-        lease.cover(announced)?;
         let mut bytes = Vec::new();
         while let Some(frame) = body.frame().await {
             let Ok(chunk) = frame?.into_data() else { continue };
