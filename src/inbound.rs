@@ -146,7 +146,8 @@ impl Door {
             return Err(Refusal::busy("valetkey is shutting down"));
         }
         if self.calls.len() > self.most_calls {
-            return Err(Refusal::busy(format!("{} calls are already in flight", self.most_calls)));
+            let cause = format!("{} calls are already in flight", self.most_calls);
+            return Err(Refusal::busy(cause + " (VALETKEY_MAX_CALLS_IN_FLIGHT)"));
         }
         Ok(token)
     }

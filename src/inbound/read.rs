@@ -45,8 +45,10 @@ pub async fn message(pool: &Arc<Pool>, body: &mut Incoming) -> Result<Message, R
     let bytes = bytes.map_err(|error| {
         let text = format!("The request is refused: {error}");
         match error {
-            buffer::Error::TooLarge(_) => Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, text),
-            buffer::Error::Full => Refusal::busy(text),
+            buffer::Error::TooLarge(_) => {
+                Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, text + " (VALETKEY_MAX_REQUEST_BYTES)")
+            }
+            buffer::Error::Full => Refusal::busy(text + " (VALETKEY_MAX_BUFFERED_BYTES)"),
             buffer::Error::Broken(_) => Refusal::new(StatusCode::BAD_REQUEST, text),
         }
     })?;

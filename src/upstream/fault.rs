@@ -93,7 +93,12 @@ impl From<buffer::Error> for Fault {
     fn from(error: buffer::Error) -> Self {
         match error {
             buffer::Error::Broken(_) => Self::Lost(error.to_string()),
-            _ => Self::Unreadable(error.to_string()),
+            buffer::Error::TooLarge(_) => {
+                Self::Unreadable(format!("{error} (VALETKEY_MAX_REPLY_BYTES)"))
+            }
+            buffer::Error::Full => {
+                Self::Unreadable(format!("{error} (VALETKEY_MAX_BUFFERED_BYTES)"))
+            }
         }
     }
 }
