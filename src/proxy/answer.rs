@@ -3,7 +3,7 @@
 use futures_util::StreamExt;
 
 use super::layer::{Stack, Stage};
-use crate::mcp::{Call, Era, Event, Failure, Message, Method, Outcome, Reply, Trail};
+use crate::mcp::{Call, Era, Event, Failure, Json, Message, Method, Outcome, Reply, Trail, code};
 
 pub struct Answer;
 
@@ -37,7 +37,13 @@ impl Asked {
     fn answer(&self, ending: Result<Message, Failure>) -> Message {
         let mut answer = ending.unwrap_or_else(|failure| {
             self.trail.record().outcome = Some(failure.outcome());
-            failure.answer(self.method)
+            let mut answer = failure.answer(self.method);
+            if self.era == Era::Legacy
+                && matches!(failure, Failure::Unknown { what: "resource", .. })
+            {
+                answer.edit("error", |error| error.set("code", Json::of(code::RESOURCE_NOT_FOUND)));
+            }
+            answer
         });
         let is_modern = self.era == Era::Modern;
         let is_cacheable = is_modern && self.method.is_cacheable() && !answer.requires_input();
