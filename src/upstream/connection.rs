@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use tokio::time::timeout;
 use tokio_util::sync::DropGuard;
+use tokio_util::task::TaskTracker;
 
 use super::exchange::{Exchange, Role};
 use super::fault::Fault;
@@ -24,6 +25,9 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// How long a DELETE may hold up a shutdown.
 const FAREWELL_PATIENCE: Duration = Duration::from_millis(500);
 
+/// Past this, a server that asks faster than it takes the answers goes without them.
+const MOST_UNSENT_ANSWERS: usize = 128;
+
 /// Closes the connection when dropped, whichever tasks still hold it.
 pub struct Handle {
     connection: Arc<Connection>,
@@ -34,6 +38,7 @@ pub struct Connection {
     pub terms: Terms,
     pub wire: Wire,
     pub switchboard: Switchboard,
+    unsent_answers: TaskTracker,
     retired: AtomicBool,
     ending: OnceLock<Fault>,
 }
@@ -44,6 +49,7 @@ impl Handle {
             terms,
             wire,
             switchboard: Switchboard::default(),
+            unsent_answers: TaskTracker::new(),
             retired: AtomicBool::new(false),
             ending: OnceLock::new(),
         });
@@ -140,8 +146,13 @@ impl Connection {
 
     /// Sends a notification or an answer, and waits for nothing.
     pub fn send_detached(self: &Arc<Self>, message: Message) {
-        let this = self.clone();
-        tokio::spawn(async move { timeout(PATIENCE, this.wire.send(&message)).await });
+        let (this, kind) = (self.clone(), message.kind());
+        let sending = async move { timeout(PATIENCE, this.wire.send(&message)).await };
+        if kind != Kind::Response {
+            tokio::spawn(sending);
+        } else if self.unsent_answers.len() < MOST_UNSENT_ANSWERS {
+            self.unsent_answers.spawn(sending);
+        }
     }
 
     /// Takes a message from a stream that all calls share.
