@@ -120,8 +120,16 @@ impl Link {
             }
             let (edition, read_at) = (link.audience().edition(kind), Instant::now());
             let patience = link.peer().server.timeout;
-            let listing = timeout(patience, pages::read(&link, kind, trace)).await;
-            let listing = listing.unwrap_or(Err(Fault::Silent(patience)))?;
+            let listing = tokio::select! {
+                listing = timeout(patience, pages::read(&link, kind, trace)) => listing,
+                never = link.peer().await_tools(), if kind == ListKind::Tools => match never {},
+            };
+            // A merged list leaves the server out in silence, so the log must say why.
+            let listing = listing.unwrap_or(Err(Fault::Silent(patience))).inspect_err(|fault| {
+                if kind == ListKind::Tools && !fault.is_method_not_found() && !fault.is_outage() {
+                    link.peer().warn(fault);
+                }
+            })?;
             let list = Arc::new(List { listing, edition, read_at });
             link.catalog.shelf(kind).latest = Some(list.clone());
             if kind == ListKind::Tools {

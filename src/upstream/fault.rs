@@ -20,6 +20,8 @@ pub enum Fault {
     Unreachable(String),
     #[error("it is slow to start, and has not answered yet; try again shortly")]
     StillStarting,
+    #[error("it is slow to list its tools, which will follow")]
+    SlowToList,
     /// The server turned the request away unread, or had ended before it.
     #[error("it has dropped the session; try again")]
     SessionGone,

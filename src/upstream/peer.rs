@@ -1,5 +1,6 @@
 //! One server, and what all of its callers have learned about it.
 
+use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,6 +23,8 @@ use crate::mcp::{Entry, Failure, Hello, Version};
 use crate::secret::redact_text;
 use crate::telemetry::metrics;
 
+const SLOW_AFTER: Duration = Duration::from_secs(5);
+
 /// What all servers share.
 pub struct Context {
     store: Arc<Store>,
@@ -42,6 +45,7 @@ pub(super) struct Peer {
     pub routes: Routes,
     status: watch::Sender<Status>,
     tools: Mutex<Option<Arc<List>>>,
+    overdue_tool_lists: TaskTracker,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -115,6 +119,7 @@ impl Peer {
             routes: Routes::default(),
             status: watch::Sender::default(),
             tools: Mutex::default(),
+            overdue_tool_lists: TaskTracker::new(),
         }
     }
 
@@ -146,6 +151,7 @@ impl Peer {
     pub fn hello(&self) -> Result<Hello, Fault> {
         match self.status() {
             Status { state: State::Down { cause, .. }, .. } => Err(Fault::Unreachable(cause)),
+            _ if !self.overdue_tool_lists.is_empty() => Err(Fault::SlowToList),
             Status { contact, .. } => contact.map(|it| it.hello).ok_or(Fault::StillStarting),
         }
     }
@@ -186,9 +192,22 @@ impl Peer {
             .send_if_modified(|status| std::mem::replace(&mut status.state, down) != status.state);
         if is_news && !self.context.stopping.is_cancelled() {
             metrics::server_up(&self.name, false);
-            if self.context.probes {
-                warn!(server = &*self.name, "the server is unavailable: {fault}");
-            }
+            self.warn(fault);
+        }
+    }
+
+    /// Has the server reported as slow from `SLOW_AFTER` on, until this is dropped.
+    pub async fn await_tools(&self) -> Infallible {
+        tokio::time::sleep(SLOW_AFTER).await;
+        let _overdue = self.overdue_tool_lists.token();
+        self.warn(&Fault::SlowToList);
+        std::future::pending().await
+    }
+
+    /// A command that connects on demand reports faults itself.
+    pub fn warn(&self, fault: &Fault) {
+        if self.context.probes {
+            warn!(server = &*self.name, "the server is unavailable: {fault}");
         }
     }
 
