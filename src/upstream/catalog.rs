@@ -67,7 +67,10 @@ impl Link {
         let list = self.reading(kind, call.trace.clone()).wait().await;
         if is_for_agent && list.as_ref().err().is_none_or(Fault::is_method_not_found) {
             debt.is_due = false;
-            self.catalog.shelf(kind).is_owed = false;
+            // The one who went without may be another conversation on this link.
+            if std::mem::take(&mut self.catalog.shelf(kind).is_owed) && list.is_ok() {
+                self.audience().announce(kind);
+            }
         }
         list
     }
