@@ -130,6 +130,16 @@ impl Call {
         self.request.param_str("name").unwrap_or_default()
     }
 
+    /// The resource that is read or subscribed to.
+    pub fn resource_uri(&self) -> Option<Cow<'_, str>> {
+        match self.method {
+            Method::ReadResource | Method::Subscribe | Method::Unsubscribe => {
+                self.request.param_str("uri")
+            }
+            _ => None,
+        }
+    }
+
     /// The name by which the agent knows the tool.
     pub fn shown_name(&self) -> Cow<'_, str> {
         self.alias.as_deref().map_or_else(|| self.name(), Cow::Borrowed)

@@ -63,6 +63,7 @@ impl Observation {
             id: id.as_deref().unwrap_or_default(),
             protocol_version: call.caller.version.as_str(),
             session_id: text(&headers.session_id),
+            resource_uri: call.resource_uri().as_deref(),
             traceparent,
             tracestate,
         });

@@ -16,13 +16,13 @@ pub use super::trace::Trace;
 use super::{activity, audit, label, metrics};
 
 /// What is known of a call when it arrives.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub method: &'a str,
-    /// Empty for a notification.
     pub id: &'a str,
     pub protocol_version: &'a str,
     pub session_id: Option<&'a str>,
+    pub resource_uri: Option<&'a str>,
     pub traceparent: Option<&'a str>,
     pub tracestate: Option<&'a str>,
 }
@@ -68,6 +68,7 @@ impl Served {
             set_given(span, "jsonrpc.request.id", request.id);
             set_given(span, "mcp.protocol.version", request.protocol_version);
             set_given(span, "mcp.session.id", request.session_id.unwrap_or_default());
+            set_given(span, "mcp.resource.uri", request.resource_uri.unwrap_or_default());
         }
         Self { started, trace, span }
     }
@@ -99,6 +100,8 @@ pub struct Target<'a> {
     pub server: &'a str,
     pub method: &'a str,
     pub tool: &'a str,
+    pub prompt: Option<&'a str>,
+    pub resource_uri: Option<&'a str>,
     pub id: u64,
     pub protocol_version: &'a str,
     /// `tcp` or `pipe`.
@@ -118,10 +121,11 @@ impl Forwarded {
     pub fn start(parent: &Trace, target: Target<'_>) -> Self {
         let (trace, mut span) = parent.child(SpanKind::Client);
         if let Some(span) = &mut span {
-            describe(span, target.server, target.method, target.tool, None);
+            describe(span, target.server, target.method, target.tool, target.prompt);
             span.set("network.transport", target.transport);
             span.set("jsonrpc.request.id", target.id.to_string());
             set_given(span, "mcp.protocol.version", target.protocol_version);
+            set_given(span, "mcp.resource.uri", target.resource_uri.unwrap_or_default());
         }
         let route = Route::enter(&target);
         Self { started: Instant::now(), route, trace, span, ending: (Outcome::Cancelled, None) }

@@ -94,10 +94,14 @@ pub async fn fetch(link: &Arc<Link>, call: &Call) -> Result<Message, Fault> {
 impl Attempt {
     fn start(link: &Arc<Link>, session: Arc<Session>, call: &Call, role: Role) -> Self {
         let mut exchange = Exchange::open(&session.connection, role);
+        let prompt = (call.method == Method::GetPrompt).then(|| call.name());
+        let resource_uri = call.resource_uri();
         let target = Target {
             server: &link.peer().name,
             method: call.method.name(),
             tool: call.tool.as_ref().map_or("", |tool| &tool.name),
+            prompt: prompt.as_deref(),
+            resource_uri: resource_uri.as_deref(),
             id: exchange.id.0,
             protocol_version: session.version.as_str(),
             transport: if link.peer().is_local() { "pipe" } else { "tcp" },

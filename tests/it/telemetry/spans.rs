@@ -95,6 +95,26 @@ async fn a_failed_or_refused_call_says_how() {
 }
 
 #[tokio::test]
+async fn the_spans_of_a_prompt_or_a_resource_name_it() {
+    let server = (server(Era::Legacy))
+        .result("prompts/list", json!({"prompts": [{"name": "review"}]}))
+        .result("prompts/get", json!({"messages": []}))
+        .result("resources/list", json!({"resources": [{"name": "a", "uri": "db://a"}]}))
+        .result("resources/read", json!({"contents": []}));
+    let collector = Collector::new();
+    let sidecar = collector.watching(home(&server)).serve().await;
+    let agent = sidecar.agent(Era::Legacy).await;
+    agent.result("prompts/get", json!({"name": "db_review"})).await;
+    agent.result("resources/read", json!({"uri": "db://a"})).await;
+
+    for kind in [Server, Client] {
+        let prompt = collector.span(kind, "prompts/get review").await;
+        prompt.assert_has(&[("gen_ai.prompt.name", "review")]);
+        collector.span(kind, "resources/read").await.assert_has(&[("mcp.resource.uri", "db://a")]);
+    }
+}
+
+#[tokio::test]
 async fn a_call_to_a_local_server_goes_through_a_pipe() {
     let (server, collector) = (Mock::stdio(Era::Legacy), Collector::new());
     let home = Home::new().config(json!({"mcp": {"db": server.entry()}}));
