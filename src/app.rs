@@ -61,7 +61,7 @@ impl Sidecar {
         connect: Connect,
     ) -> Arc<Self> {
         let context = Context::new(&settings, store.clone(), connect == Connect::Eagerly);
-        let gateway = Arc::new(Gateway::new(&config, context));
+        let gateway = Arc::new(Gateway::new(&config, context, &settings.state_dir));
         let door = Door::new(&settings, &config, gateway.clone());
         Arc::new(Self {
             page_document: PageDocument::new(&settings),

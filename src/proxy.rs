@@ -3,7 +3,7 @@
 mod answer;
 mod authorize;
 mod follow;
-pub mod guardrails;
+mod guardrails;
 mod layer;
 mod merge;
 mod names;
@@ -15,6 +15,7 @@ mod route;
 mod stack;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
@@ -24,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 use tower::Service;
 
 use self::follow::Follow;
+use self::guardrails::{Ledgers, Stacks};
 use self::layer::Stack;
 use self::park::Parking;
 use crate::config::Config;
@@ -46,11 +48,14 @@ pub struct Gateway {
 struct Lasting {
     context: Arc<Context>,
     parking: Arc<Parking>,
+    ledgers: Arc<Ledgers>,
+    stacks: Arc<Stacks>,
 }
 
 impl Gateway {
-    pub fn new(config: &Config, context: Arc<Context>) -> Self {
-        let lasting = Lasting { context, parking: Arc::default() };
+    pub fn new(config: &Config, context: Arc<Context>, state_dir: &Path) -> Self {
+        let ledgers = Arc::new(Ledgers::new(state_dir));
+        let lasting = Lasting { context, parking: Arc::default(), ledgers, stacks: Arc::default() };
         let upstreams = lasting.upstreams(config, &Upstreams::new());
         let routes = watch::Sender::new(stack::routes(config, &upstreams, &lasting));
         let closing = CancellationToken::new();

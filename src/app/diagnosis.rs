@@ -12,6 +12,7 @@ pub use self::report::{Report, Status, Step, Tool};
 use super::Sidecar;
 use crate::config::{Config, Server, State};
 use crate::mcp::Entry;
+use crate::policy::{Lock, Verdict};
 
 /// Asks `server` anew, and says what `agent` gets of it.
 pub async fn diagnose(sidecar: &Sidecar, server: &str, agent: &str) -> Report {
@@ -60,7 +61,11 @@ async fn examine(sidecar: &Sidecar, server: &Server, agent: &str, report: &mut R
     match attempt.tools {
         Ok(tools) => {
             let decide = |tool: &Entry| {
-                config.policy.decide(agent, &server.name, &tool.name, tool.read_only)
+                let verdict = config.policy.decide(agent, &server.name, &tool.name, tool.read_only);
+                let lacks =
+                    |lock: &Lock| !lock.has_tool(&server.name, &tool.definition.to_string());
+                let is_held_back = verdict.allows() && config.lock.as_deref().is_some_and(lacks);
+                if is_held_back { Verdict::held_back() } else { verdict }
             };
             report.list(
                 tools.iter().map(|tool| Tool::new(&tool.name, &decide(tool))).collect(),

@@ -33,6 +33,8 @@ pub struct Call {
     /// Set by a layer that must see the call only once. A modern server's further rounds then
     /// happen below that layer, for a modern agent too.
     pub rounds_below: bool,
+    /// What a layer hands to those below it.
+    pub extensions: http::Extensions,
     pub trace: Trace,
     pub trail: Trail,
 }
@@ -102,6 +104,7 @@ impl Call {
             param_headers: None,
             max_age: Duration::ZERO,
             rounds_below: false,
+            extensions: http::Extensions::new(),
             trace: Trace::default(),
             trail: Trail::default(),
         }

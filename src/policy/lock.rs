@@ -49,17 +49,35 @@ struct File<Servers> {
     servers: Servers,
 }
 
+impl Lock {
+    /// Whether `definition`, a tool's JSON text, was reviewed for `server`.
+    pub fn has_tool(&self, server: &str, definition: &str) -> bool {
+        Canonical::parse(definition).is_some_and(|definition| {
+            let known = definition.text_at("name").and_then(|tool| self.definitions(server, tool));
+            known.is_some_and(|known| known.contains(&definition))
+        })
+    }
+
+    /// Whether a tool of this name was reviewed, with whichever definition.
+    pub fn knows(&self, server: &str, tool: &str) -> bool {
+        self.definitions(server, tool).is_some()
+    }
+
+    pub fn has_instructions(&self, server: &str, instructions: &str) -> bool {
+        self.servers.get(server).is_some_and(|it| it.instructions.as_deref() == Some(instructions))
+    }
+
+    fn definitions(&self, server: &str, tool: &str) -> Option<&BTreeSet<Canonical>> {
+        self.servers.get(server)?.tools.get(tool)
+    }
+}
+
 impl Offer {
     /// Leaves out a definition that has no name, since no agent could call it.
     pub fn add_tool(&mut self, definition: Canonical) {
         if let Some(name) = definition.text_at("name") {
             self.tools.entry(name.to_owned()).or_default().insert(definition);
         }
-    }
-
-    pub fn has_tool(&self, definition: &Canonical) -> bool {
-        let known = definition.text_at("name").and_then(|name| self.tools.get(name));
-        known.is_some_and(|definitions| definitions.contains(definition))
     }
 
     pub fn tool_count(&self) -> usize {

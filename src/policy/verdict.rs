@@ -38,6 +38,11 @@ impl Verdict {
         }
     }
 
+    /// For a tool that differs from `mcp.lock`.
+    pub fn held_back() -> Self {
+        Self::off("mcp.lock")
+    }
+
     pub(super) fn by_default() -> Self {
         static RULE: LazyLock<Arc<str>> = LazyLock::new(|| "default".into());
         Self { access: Access::On, rule: RULE.clone() }

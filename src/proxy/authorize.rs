@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 
 use super::layer::{Stack, Stage};
-use crate::mcp::{Call, Event, Failure, Filter, Hello, ListKind, Listing, Method, Object};
+use crate::mcp::{Call, Event, Failure, Filter, Hello, Json, ListKind, Listing, Method, Object};
 use crate::mcp::{Outcome, Reply, headers};
 use crate::policy::{Access, Policy, Verdict};
 use crate::upstream::Upstream;
@@ -24,10 +24,19 @@ impl Stage for Authorize {
             self.admit(&mut call).await?;
             return next.call(call).await;
         }
-        let access = self.policy.server_access(call.agent(), self.upstream.name());
+        let (agent, server) = (call.agent(), &**self.upstream.name());
+        let access = match concerns_resources(&call) {
+            true => self.policy.resource_access(agent, server),
+            false => self.policy.server_access(agent, server),
+        };
         if !access.allows() {
             call.trail.record().rule = Some(access.rule);
             return as_if_empty(&call);
+        }
+        if call.method == Method::Listen && !self.policy.resource_access(agent, server).allows() {
+            let filter = Filter { uris: Vec::new(), ..Filter::of(&call.request)? };
+            let lists = filter.params().remove("notifications");
+            call.request.set_param("notifications", lists.unwrap_or(Object::default().into()));
         }
         let caller = call.caller.clone();
         let mut reply = next.call(call).await?;
@@ -62,13 +71,16 @@ impl Authorize {
             if tool.read_only { at_best } else { self.decide(call.agent(), &name, false) };
         {
             let mut record = call.trail.record();
-            (record.tool, record.rule) = (Some(tool.clone()), Some(verdict.rule));
+            (record.tool, record.rule) = (Some(tool.clone()), Some(verdict.rule.clone()));
         }
         match verdict.access {
             Access::On => {}
             Access::Off => return Err(unknown(call)),
             Access::Ask | Access::Limited(_) => {
-                return Err(Failure::Refused("Its rule's limits cannot be checked.".into()));
+                // A retry is a new call to the layers below, and would be confirmed and charged again.
+                call.rounds_below =
+                    verdict.asks() || verdict.limits().is_some_and(|it| !it.budgets.is_empty());
+                call.extensions.insert(verdict);
             }
         }
         if let Some(sent) = &call.param_headers {
@@ -86,11 +98,29 @@ impl Authorize {
     }
 }
 
+fn concerns_resources(call: &Call) -> bool {
+    match call.method {
+        Method::List(kind) => matches!(kind, ListKind::Resources | ListKind::Templates),
+        Method::ReadResource | Method::Subscribe | Method::Unsubscribe => true,
+        Method::Complete => {
+            let reference = call.request.param("ref").and_then(Json::to_object).unwrap_or_default();
+            reference.get_str("type").as_deref() != Some("ref/prompt")
+                || reference.iter().any(|(name, _)| unicase::eq(name, "uri"))
+        }
+        Method::Extension => call.request.method().to_ascii_lowercase().starts_with("resources"),
+        _ => false,
+    }
+}
+
 /// A server that is off has nothing to offer. The agent may stay, in case a reload turns it on.
 fn as_if_empty(call: &Call) -> Outcome {
     Ok(match call.method {
         Method::Initialize | Method::Discover => {
             Reply::Final(Hello::own("").answer(call.caller.version))
+        }
+        // To the merged endpoint an empty list would mean a server to ask for unlisted resources.
+        Method::List(_) if call.is_merged() => {
+            return Err(Failure::method_not_found(call.method.name()));
         }
         Method::List(kind) => Reply::List(Listing::new(kind, Vec::new())),
         Method::Listen => {

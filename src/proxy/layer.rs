@@ -34,6 +34,15 @@ pub fn stage(stage: impl Stage) -> impl Layer<Stack, Service = Stack> {
     layer_fn(move |next| Stack::new(Arc::new(Staged { stage: stage.clone(), next })))
 }
 
+/// A stage that the configuration may leave out, and that then costs nothing.
+pub fn optional(stage: Option<impl Stage>) -> impl Layer<Stack, Service = Stack> {
+    let layer = stage.map(self::stage);
+    layer_fn(move |next| match &layer {
+        Some(layer) => layer.layer(next),
+        None => next,
+    })
+}
+
 impl Stack {
     pub fn new(handler: Arc<dyn Handler>) -> Self {
         Self(handler)

@@ -1,5 +1,6 @@
 //! The way of a call, from the agent at the top to a server at the bottom.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -9,7 +10,8 @@ use tower::ServiceBuilder;
 use super::answer::Answer;
 use super::authorize::Authorize;
 use super::follow::Follow;
-use super::layer::{Handler, Stack, stage};
+use super::guardrails::{Arguments, Ask, Budgets, Locked, Search};
+use super::layer::{Handler, Stack, optional, stage};
 use super::observe::Observe;
 use super::park::Park;
 use super::redact::Redact;
@@ -36,9 +38,13 @@ pub fn front(follow: Follow) -> Stack {
 /// What one configuration makes of the two endpoints.
 pub fn routes(config: &Config, upstreams: &Upstreams, lasting: &Lasting) -> Stack {
     let servers = upstreams.values().map(|it| (it.name().clone(), server(config, it, lasting)));
+    let servers: BTreeMap<_, _> = servers.collect();
+    lasting.stacks.store(servers.clone().into());
     ServiceBuilder::new()
+        // Above the routing, so that `use_tool` goes the same way as any other call.
+        .layer(stage(Search::new(config.policy.clone(), upstreams.values().cloned().collect())))
         // To one `server`, or to all of them and back as one.
-        .service(Stack::new(Arc::new(Route::new(servers.collect(), config.policy.clone()))))
+        .service(Stack::new(Arc::new(Route::new(servers, config.policy.clone()))))
 }
 
 /// Every way to a server leads through these.
@@ -47,8 +53,16 @@ fn server(config: &Config, upstream: &Arc<Upstream>, lasting: &Lasting) -> Stack
     ServiceBuilder::new()
         // First, so that the server sees nothing of a refused call.
         .layer(stage(Authorize { policy: policy.clone(), upstream: upstream.clone() }))
+        // With an `mcp.lock`, a tool that differs from it is as good as hidden.
+        .layer(optional(config.lock.clone().map(|lock| Locked::new(server.clone(), lock))))
+        // The cheapest of a rule's conditions, and one that every retry must meet too.
+        .layer(stage(Arguments))
         // A modern agent gets each question from below as `input_required`, and its retry resumes here.
         .layer(stage(Park { server: server.clone(), parking: lasting.parking.clone() }))
+        // Below `Park`, so that a call is charged once however many questions it has.
+        .layer(stage(Budgets(lasting.ledgers.clone())))
+        // Last of the conditions, so that nobody is asked about a call that would be refused.
+        .layer(stage(Ask { server: server.clone(), newest: Arc::downgrade(&lasting.stacks) }))
         // A modern server's `input_required` becomes questions, where it cannot go to the agent as it is.
         .layer(stage(Rounds { server: server.clone() }))
         // The server's own era, a session, credentials and a transport.

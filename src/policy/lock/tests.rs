@@ -16,7 +16,7 @@ fn sample() -> Lock {
 }
 
 fn admits(definition: &str) -> bool {
-    sample().servers["notes"].has_tool(&Canonical::parse(definition).unwrap())
+    sample().has_tool("notes", definition)
 }
 
 #[test]
@@ -36,6 +36,7 @@ fn a_byte_order_mark_and_crlf_change_nothing() {
 #[test]
 fn only_layout_escapes_and_key_order_may_differ() {
     assert!(admits(ADD));
+    assert!(!sample().has_tool("clock", ADD));
     assert!(!admits(&ADD.replace("board", "Board")));
     assert!(!admits(&ADD.replace("0123}", "0124}")));
     assert!(!admits(&ADD.replace(r#""name""#, r#""title":"x","name""#)));
@@ -85,13 +86,12 @@ proptest! {
         number in any::<f64>(),
     ) {
         let tool = json!({"name": name, "description": text, "inputSchema": {key: number}});
-        let tool = Canonical::parse(&tool.to_string()).unwrap();
         let mut offer = Offer { instructions: Some(text), ..Offer::default() };
-        offer.add_tool(tool.clone());
+        offer.add_tool(Canonical::parse(&tool.to_string()).unwrap());
         let lock = Lock { servers: [("s".to_owned(), offer)].into() };
 
         let read: Lock = lock.to_string().parse().unwrap();
-        prop_assert!(read.servers["s"].has_tool(&tool));
+        prop_assert!(read.has_tool("s", &tool.to_string()));
         prop_assert_eq!(read, lock);
     }
 }

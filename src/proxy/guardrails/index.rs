@@ -30,8 +30,9 @@ struct Schema {
 
 impl Index {
     /// Takes each tool's name and the JSON text of its definition.
-    pub fn new<'a>(tools: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
-        let texts: Vec<_> = tools.into_iter().map(|(name, json)| text_of(name, json)).collect();
+    pub fn new<'a>(tools: impl IntoIterator<Item = (&'a str, impl AsRef<str>)>) -> Self {
+        let texts: Vec<_> =
+            tools.into_iter().map(|(name, json)| text_of(name, json.as_ref())).collect();
         let texts: Vec<_> = texts.iter().map(String::as_str).collect();
         let tokenizer = DefaultTokenizer::default();
         let embedder = EmbedderBuilder::with_tokenizer_and_fit_to_corpus(tokenizer, &texts).build();
@@ -104,6 +105,6 @@ mod tests {
     #[test]
     fn a_query_with_no_known_word_finds_nothing() {
         assert_eq!(search("the zebra"), [""; 0]);
-        assert_eq!(Index::new([]).search("ping").count(), 0);
+        assert_eq!(Index::new([("", ""); 0]).search("ping").count(), 0);
     }
 }

@@ -5,17 +5,18 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
+use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use crate::files;
+use crate::mcp::KeyId;
 use crate::policy::Budget;
 
 const VERSION: u64 = 1;
+const LOCK_FILE: &str = "lock";
 
 /// Calls within this fraction of `per` share one entry, so that an account stays small. They count
 /// until the last of them is `per` old: never too briefly.
@@ -28,10 +29,17 @@ pub struct Ledger {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
-    #[error("{}", describe_spent(budget, *wait))]
-    Spent { budget: Budget, wait: Option<Duration> },
+    #[error("{0}")]
+    Spent(Spent),
     #[error("its calls cannot be counted in {}: {cause}. Check VALETKEY_STATE_DIR", file.display())]
     Uncounted { file: PathBuf, cause: io::Error },
+}
+
+#[derive(Debug)]
+pub struct Spent {
+    pub budget: Budget,
+    /// Until a call is free again.
+    wait: Option<Duration>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -48,9 +56,8 @@ struct Entry {
 }
 
 impl Ledger {
-    pub fn of(key_id: &str, state_dir: &Path) -> Self {
-        let name = hex::encode(&Sha256::digest(key_id)[..16]);
-        Self { file: state_dir.join("budgets").join(name).with_extension("json") }
+    pub fn of(key: KeyId, folder: &Path) -> Self {
+        Self { file: folder.join(format!("{key}.json")) }
     }
 
     /// Whether [`Self::spend`] would succeed now. Blocks.
@@ -60,14 +67,29 @@ impl Ledger {
 
     /// Takes one call from every budget or from none, and returns once that is on disk. Blocks.
     pub fn spend(&self, budgets: &[Budget], now: SystemTime) -> Result<(), Refusal> {
+        self.change(|accounts| accounts.spend(budgets, now))
+    }
+
+    /// Gives back a call that was paid for at `then` and did not run. Blocks.
+    pub fn refund(&self, budgets: &[Budget], then: SystemTime) -> Result<(), Refusal> {
+        self.change(|accounts| {
+            budgets.iter().for_each(|budget| accounts.refund(budget, then));
+            Ok(())
+        })
+    }
+
+    fn change(
+        &self,
+        change: impl FnOnce(&mut Accounts) -> Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
         let _lock = self.lock().map_err(|cause| self.uncounted(cause))?;
         let mut accounts = self.read().map_err(|cause| self.uncounted(cause))?;
-        accounts.spend(budgets, now)?;
+        change(&mut accounts)?;
         self.write(&accounts).map_err(|cause| self.uncounted(cause))
     }
 
     fn lock(&self) -> io::Result<File> {
-        let path = self.file.with_file_name("lock");
+        let path = self.file.with_file_name(LOCK_FILE);
         path.parent().map(files::create_private_folder).transpose()?;
         let lock = File::create(path)?;
         lock.lock()?;
@@ -96,9 +118,20 @@ impl Ledger {
     }
 }
 
+/// Deletes the ledgers in `folder` that have not changed for `age`, as far as it can. Blocks.
+pub fn sweep(folder: &Path, age: Duration) {
+    for file in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let changed = file.metadata().and_then(|file| file.modified()).ok();
+        let is_old = changed.and_then(|at| at.elapsed().ok()).is_some_and(|since| since > age);
+        if is_old && file.file_name() != LOCK_FILE {
+            _ = fs::remove_file(file.path());
+        }
+    }
+}
+
 impl Accounts {
     fn spend(&mut self, budgets: &[Budget], now: SystemTime) -> Result<(), Refusal> {
-        let now = milliseconds(now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default());
+        let now = unix_ms(now);
         for budget in budgets {
             let per = budget.per.map_or(u64::MAX, milliseconds);
             let time_left =
@@ -111,7 +144,7 @@ impl Accounts {
             {
                 let wait =
                     budget.per.and(entries.first()).map(time_left).map(Duration::from_millis);
-                return Err(Refusal::Spent { budget: budget.clone(), wait });
+                return Err(Refusal::Spent(Spent { budget: budget.clone(), wait }));
             }
             let slot = |time: u64| time / (per / ENTRIES_PER_PERIOD).max(1);
             match entries.last_mut() {
@@ -124,19 +157,33 @@ impl Accounts {
         }
         Ok(())
     }
+
+    fn refund(&mut self, budget: &Budget, then: SystemTime) {
+        let Some(entries) = self.spent.get_mut(&*budget.id) else { return };
+        if let Some(entry) = entries.iter_mut().find(|entry| entry.last_unix_ms >= unix_ms(then)) {
+            entry.calls = entry.calls.saturating_sub(1);
+        }
+        entries.retain(|entry| entry.calls > 0);
+    }
+}
+
+fn unix_ms(time: SystemTime) -> u64 {
+    milliseconds(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
 }
 
 fn milliseconds(duration: Duration) -> u64 {
     duration.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
-fn describe_spent(budget: &Budget, wait: Option<Duration>) -> String {
-    let calls =
-        format!("{} call{}", budget.max_calls, if budget.max_calls == 1 { "" } else { "s" });
-    let Some((per, wait)) = budget.per.zip(wait) else {
-        return format!("its budget of {calls} is used up and does not refill");
-    };
-    let wait = Duration::from_secs(milliseconds(wait).div_ceil(1000));
-    let [per, wait] = [per, wait].map(humantime::format_duration);
-    format!("its budget of {calls} per {per} is used up. Try again in {wait}")
+impl fmt::Display for Spent {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Budget { max_calls, per, .. } = self.budget;
+        write!(f, "its budget of {max_calls} call{}", if max_calls == 1 { "" } else { "s" })?;
+        let Some((per, wait)) = per.zip(self.wait) else {
+            return write!(f, " is used up and does not refill");
+        };
+        let wait = Duration::from_secs(milliseconds(wait).div_ceil(1000));
+        let [per, wait] = [per, wait].map(humantime::format_duration);
+        write!(f, " per {per} is used up. Try again in {wait}")
+    }
 }

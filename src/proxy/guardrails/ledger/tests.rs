@@ -8,6 +8,10 @@ fn budget(id: &str, max_calls: u64, per: Option<Duration>) -> Budget {
     Budget { id: id.into(), max_calls, per, rule: id.into() }
 }
 
+fn ledger(key: &str, state: &tempfile::TempDir) -> Ledger {
+    Ledger::of(KeyId::of(key.as_bytes()), state.path())
+}
+
 fn minute(minute: u64) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000 + minute * 60)
 }
@@ -15,7 +19,7 @@ fn minute(minute: u64) -> SystemTime {
 #[test]
 fn parallel_callers_get_exactly_the_budget() {
     let state = tempfile::tempdir().unwrap();
-    let spend = || Ledger::of("key", state.path()).spend(&[budget("a", 7, None)], minute(0));
+    let spend = || ledger("key", &state).spend(&[budget("a", 7, None)], minute(0));
     let granted = thread::scope(|scope| {
         let callers: Vec<_> = (0..24).map(|_| scope.spawn(spend)).collect();
         callers.into_iter().filter_map(|caller| caller.join().unwrap().ok()).count()
@@ -27,10 +31,10 @@ fn parallel_callers_get_exactly_the_budget() {
 fn each_key_and_rule_counts_apart_and_a_refused_call_costs_nothing() {
     let state = tempfile::tempdir().unwrap();
     let (a, b) = (budget("a", 2, None), budget("b", 1, None));
-    let spend = |key, budgets: &[Budget]| Ledger::of(key, state.path()).spend(budgets, minute(0));
+    let spend = |key, budgets: &[Budget]| ledger(key, &state).spend(budgets, minute(0));
     let both = [a, b];
 
-    Ledger::of("one", state.path()).check(&both, minute(0)).unwrap();
+    ledger("one", &state).check(&both, minute(0)).unwrap();
     spend("one", &both).unwrap();
     let refusal = spend("one", &both).unwrap_err().to_string();
     assert_eq!(refusal, "its budget of 1 call is used up and does not refill");
@@ -53,6 +57,16 @@ fn a_call_counts_for_one_period_from_when_it_was_made() {
 }
 
 #[test]
+fn a_refund_takes_back_its_own_call_and_no_later_one() {
+    let (mut accounts, budgets) = (Accounts::default(), [budget("a", 2, HOUR)]);
+    accounts.spend(&budgets, minute(0)).unwrap();
+    accounts.spend(&budgets, minute(10)).unwrap();
+    accounts.refund(&budgets[0], minute(0));
+    accounts.spend(&budgets, minute(20)).unwrap();
+    accounts.spend(&budgets, minute(65)).unwrap_err();
+}
+
+#[test]
 fn no_period_ever_holds_more_than_the_budget_and_the_account_stays_small() {
     let (mut accounts, mut random) = (Accounts::default(), fastrand::Rng::with_seed(1));
     let (mut now, mut granted) = (minute(0), Vec::new());
@@ -70,14 +84,14 @@ fn no_period_ever_holds_more_than_the_budget_and_the_account_stays_small() {
 #[test]
 fn a_file_of_version_1_is_read_and_any_other_refuses_the_call() {
     let state = tempfile::tempdir().unwrap();
-    let (ledger, budgets) = (Ledger::of("key", state.path()), [budget("a", 3, None)]);
+    let (ledger, budgets) = (ledger("key", &state), [budget("a", 3, None)]);
     ledger.spend(&budgets, minute(0)).unwrap();
     let spend_after = |saved: &str| {
         fs::write(&ledger.file, saved).unwrap();
         ledger.spend(&budgets, minute(0))
     };
     let saved = r#"{"version":1,"spent":{"a":[{"calls":3,"last_unix_ms":1700000000000}]}}"#;
-    assert!(matches!(spend_after(saved), Err(Refusal::Spent { .. })));
+    assert!(matches!(spend_after(saved), Err(Refusal::Spent(_))));
     assert!(matches!(spend_after(r#"{"version":2,"spent":{}}"#), Err(Refusal::Uncounted { .. })));
     assert!(matches!(spend_after(""), Err(Refusal::Uncounted { .. })));
 }

@@ -1,0 +1,161 @@
+//! `valetkey lock`.
+
+use std::collections::BTreeMap;
+use std::future::ready;
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+use std::{fs, io};
+
+use anyhow::{Context, bail};
+use futures_util::future::join_all;
+use serde_json::json;
+
+use crate::app::{Connect, Sidecar, StopSignal};
+use crate::cli::output::{self, BAD, BOLD, DIM, GOOD, PLAIN, paint};
+use crate::config::{self, Config, Flags, Settings};
+use crate::credentials::Store;
+use crate::files;
+use crate::mcp::{Era, Failure, code};
+use crate::policy::{Canonical, Difference, Lock, Offer};
+use crate::telemetry::{self, Output};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Writes nothing: shows the differences from the file, and exits 1 if there are any
+    #[arg(long)]
+    check: bool,
+    /// Prints the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// What the servers offer now.
+struct Survey {
+    lock: Lock,
+    /// Why each of these servers could not be read. They keep their entries.
+    unread: BTreeMap<String, String>,
+}
+
+pub async fn run(Arguments { check, json }: Arguments) -> anyhow::Result<ExitCode> {
+    let mut stop = StopSignal::new()?;
+    let mut settings = Settings::load(Flags::default())?;
+    let _telemetry = telemetry::init(Output::Quiet)?;
+    let store = Store::open(&settings).await?;
+    settings.page_document = store.page_document().await?;
+    let config = config::load(&settings)?;
+    config.warnings.iter().for_each(output::warn);
+    let (path, before) = (place(&config, check)?.to_owned(), config.lock.clone());
+
+    let sidecar = Sidecar::start(settings, config, store, Connect::OnDemand);
+    let survey = tokio::select! {
+        survey = Survey::take(&sidecar) => Some(survey),
+        () = stop.received() => None,
+    };
+    sidecar.shut_down(ready(())).await;
+    let Survey { lock, unread } = survey.context("interrupted; nothing is written")?;
+
+    let differences = before.as_deref().unwrap_or(&Lock::default()).differences(&lock);
+    let writes = !check && unread.len() < sidecar.config().servers.len();
+    if writes && before.as_deref() != Some(&lock) {
+        write(&path, &lock).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+
+    if json {
+        let path = path.to_string_lossy();
+        output::print_json(&json!({ "file": path, "differences": differences, "unread": unread }))?;
+    } else if before.is_some() {
+        differences.iter().try_for_each(show)?;
+    }
+    for (server, cause) in &unread {
+        let kept =
+            if lock.servers.contains_key(server) { "keeps its entry" } else { "is not locked" };
+        output::warn(format_args!("{server}: it could not be read, and {kept}: {cause}"));
+    }
+    let path = path.display();
+    if writes {
+        let tools: usize = lock.servers.values().map(Offer::tool_count).sum();
+        output::say(format_args!(
+            "Locked {tools} tool{} in {path}.",
+            if tools == 1 { "" } else { "s" }
+        ));
+    } else if !differences.is_empty() {
+        output::say(format_args!("The servers differ from {path}. To accept that: valetkey lock"));
+    } else if unread.is_empty() {
+        output::say(format_args!("The servers match {path}."));
+    }
+    let is_good = unread.is_empty() && (writes || differences.is_empty());
+    Ok(if is_good { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn place(config: &Config, check: bool) -> anyhow::Result<&Path> {
+    let Some(path) = &config.lock_file else {
+        bail!("mcp.lock lies beside a configuration file, and there is none; set VALETKEY_CONFIG");
+    };
+    if config.servers.is_empty() {
+        bail!("no server is in use, so there is nothing to lock; add one with `valetkey add`");
+    }
+    if check && config.lock.is_none() {
+        bail!("{} does not exist; write it with `valetkey lock`", path.display());
+    }
+    Ok(path)
+}
+
+impl Survey {
+    async fn take(sidecar: &Sidecar) -> Self {
+        let config = sidecar.config();
+        let mut lock = config.lock.as_deref().cloned().unwrap_or_default();
+        // A server that is only turned off keeps what was reviewed.
+        lock.servers.retain(|name, _| config.listing(name).is_ok());
+
+        let mut unread = BTreeMap::new();
+        let offers = join_all(config.servers.keys().map(|name| offer(sidecar, name))).await;
+        for (name, offer) in config.servers.keys().cloned().zip(offers) {
+            match offer {
+                Ok(offer) => _ = lock.servers.insert(name, offer),
+                Err(Failure::Unavailable { cause, .. }) => _ = unread.insert(name, cause),
+                Err(failure) => _ = unread.insert(name, failure.to_string()),
+            }
+        }
+        Self { lock, unread }
+    }
+}
+
+/// All that `server` shows to agents of either era.
+async fn offer(sidecar: &Sidecar, server: &str) -> Result<Offer, Failure> {
+    let mut offer = Offer::default();
+    for era in [Era::Modern, Era::Legacy] {
+        let tools = match sidecar.tools(server, era, Duration::ZERO).await {
+            Err(Failure::Invalid { code: code::METHOD_NOT_FOUND, .. }) => Vec::new(),
+            tools => tools?,
+        };
+        let definitions =
+            tools.iter().filter_map(|it| Canonical::parse(&it.definition.to_string()));
+        definitions.for_each(|definition| offer.add_tool(definition));
+        let hello = sidecar.hello(server, era).await?;
+        let instructions = hello.result().and_then(|result| result.get_str("instructions"));
+        offer.instructions = offer.instructions.take().or(instructions.map(String::from));
+    }
+    Ok(offer)
+}
+
+fn write(path: &Path, lock: &Lock) -> io::Result<()> {
+    // Through a symbolic link, and not over it.
+    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    path.parent().map(files::create_private_folder).transpose()?;
+    files::replace(&path, lock.to_string().as_bytes(), 0o644)
+}
+
+fn show(difference: &Difference) -> io::Result<()> {
+    let lines = difference.diff.lines().map(|line| match line.chars().next() {
+        Some('+') => paint(GOOD, line),
+        Some('-') => paint(BAD, line),
+        Some('@') => paint(DIM, line),
+        _ => paint(PLAIN, line),
+    });
+    output::print(format_args!(
+        "{}\n{}\n",
+        paint(BOLD, difference),
+        Vec::from_iter(lines).join("\n")
+    ))
+}

@@ -1,0 +1,116 @@
+//! Has the person confirm a call, through elicitation.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::sync::{Arc, Weak};
+
+use arc_swap::ArcSwap;
+use futures_util::{FutureExt, StreamExt, stream};
+use serde_json::json;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+use super::refuse;
+use crate::mcp::{Call, Event, Failure, Json, Message, Object, Outcome, Question, Reply};
+use crate::policy::{Canonical, Verdict};
+use crate::proxy::layer::{Stack, Stage};
+
+/// The person is shown all of the arguments or the call is refused: they never approve unseen text.
+const LONGEST_ARGUMENTS: usize = 256 * 1024;
+
+/// Each server's stack under the newest configuration.
+pub type Stacks = ArcSwap<BTreeMap<Arc<str>, Stack>>;
+
+#[derive(Clone)]
+pub struct Ask {
+    pub server: Arc<str>,
+    pub newest: Weak<Stacks>,
+}
+
+/// Marks a call that the person has said yes to.
+#[derive(Clone)]
+struct Confirmed;
+
+/// The rule by which `call` has yet to be put to the person, if there is one.
+pub(super) fn asking_rule(call: &Call) -> Option<&Arc<str>> {
+    let verdict = call.extensions.get::<Verdict>()?;
+    (verdict.asks() && call.extensions.get::<Confirmed>().is_none()).then_some(&verdict.rule)
+}
+
+impl Stage for Ask {
+    async fn call(&self, call: Call, next: &Stack) -> Outcome {
+        let Some(rule) = asking_rule(&call).cloned() else { return next.call(call).await };
+        let question = self.question(&call).map_err(|reason| refuse(&call, &rule, reason))?;
+        let (question, answered) = Question::new(question);
+        let rest = self.clone().go_on(call, rule, answered).map(Reply::events).flatten_stream();
+        Ok(Reply::Stream(stream::iter([Event::Question(question)]).chain(rest).boxed()))
+    }
+}
+
+impl Ask {
+    fn question(&self, call: &Call) -> Result<Message, String> {
+        let tool = Canonical::Text(call.name().into_owned());
+        let arguments = call.request.param("arguments").filter(|it| !it.is_null());
+        let arguments = arguments.map_or(Ok(String::new()), lines)?;
+        let message = format!("Allow this call of {tool} on {}?\n{arguments}", self.server);
+        // Codex, when it has full access, accepts a form without fields by itself.
+        let allow = json!({ "type": "boolean", "title": "Allow", "default": true });
+        let form =
+            json!({ "type": "object", "properties": { "allow": allow }, "required": ["allow"] });
+        let params =
+            Object::default().with("message", message.trim_end()).with("requestedSchema", form);
+
+        let question = Message::request("elicitation/create", params);
+        if !call.caller.capabilities.can_answer(&question) {
+            return Err("a person must confirm each call, and this agent cannot ask \
+                because it does not support elicitation"
+                .into());
+        }
+        Ok(question)
+    }
+
+    /// The rules may have changed while the person thought, so the call meets them afresh.
+    async fn go_on(
+        self,
+        mut call: Call,
+        rule: Arc<str>,
+        answered: oneshot::Receiver<Message>,
+    ) -> Outcome {
+        call.trail.start_waiting();
+        let answer = timeout(Question::PATIENCE, answered).await;
+        call.trail.stop_waiting();
+        if !matches!(answer, Ok(Ok(answer)) if is_yes(&answer)) {
+            let reason = "the person did not confirm the call. Do not repeat it unless they ask";
+            return Err(refuse(&call, &rule, reason));
+        }
+        let stack = self.newest.upgrade().and_then(|all| all.load().get(&self.server).cloned());
+        let stack = stack.ok_or_else(|| Failure::unknown("tool", &call.shown_name()))?;
+        call.extensions.remove::<Verdict>();
+        call.extensions.insert(Confirmed);
+        stack.call(call).await
+    }
+}
+
+/// One line for each argument, as JSON, so that no value can pass for a line of the question.
+fn lines(arguments: &Json) -> Result<String, String> {
+    let text = arguments.text();
+    if text.len() > LONGEST_ARGUMENTS {
+        let most = LONGEST_ARGUMENTS / 1024;
+        return Err(format!("a person must confirm it, and cannot be shown over {most} KiB"));
+    }
+    let Some(Canonical::Object(members)) = Canonical::parse(&text) else {
+        return Err("its arguments are not an object that can be shown to a person".into());
+    };
+    let mut lines = String::new();
+    for (name, value) in members {
+        _ = write!(lines, "\n{}: {value}", Canonical::Text(name));
+    }
+    Ok(lines)
+}
+
+fn is_yes(answer: &Message) -> bool {
+    let Some(result) = answer.result() else { return false };
+    let form = result.get_object("content").unwrap_or_default();
+    result.get_str("action").as_deref() == Some("accept")
+        && form.get("allow").is_none_or(Json::is_true)
+}
