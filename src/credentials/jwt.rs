@@ -39,10 +39,11 @@ impl SigningKey {
 
     /// With an `audience`, an assertion of RFC 7523 in which `signer` vouches for itself.
     pub fn sign(&self, signer: &str, audience: Option<&str>) -> Result<String, Error> {
-        let algorithm = match self.key.family() {
-            AlgorithmFamily::Ec => Algorithm::ES256,
-            AlgorithmFamily::Ed => Algorithm::EdDSA,
-            _ => Algorithm::RS256,
+        // An EC key does not tell its curve, and only the matching algorithm accepts it.
+        let algorithms: &[_] = match self.key.family() {
+            AlgorithmFamily::Ec => &[Algorithm::ES256, Algorithm::ES384],
+            AlgorithmFamily::Ed => &[Algorithm::EdDSA],
+            _ => &[Algorithm::RS256],
         };
         let now = Timestamp::now().as_second();
         let claims = Claims {
@@ -53,8 +54,12 @@ impl SigningKey {
             exp: now + LIFETIME,
             jti: hex::encode(rand::random::<[u8; 16]>()),
         };
-        let jwt = jsonwebtoken::encode(&Header::new(algorithm), &claims, &self.key);
-        jwt.inspect(|jwt| hide_assertion(&self.server, jwt)).map_err(|_| unusable())
+        (algorithms.iter())
+            .find_map(|&algorithm| {
+                jsonwebtoken::encode(&Header::new(algorithm), &claims, &self.key).ok()
+            })
+            .inspect(|jwt| hide_assertion(&self.server, jwt))
+            .ok_or_else(unusable)
     }
 }
 
@@ -65,7 +70,7 @@ pub fn hide_assertion(server: &str, assertion: &str) {
 
 fn unusable() -> Error {
     Error::new(
-        "oauth.privateKey is not an unencrypted RSA, P-256 or Ed25519 private key in PEM; \
-         `openssl pkey -in KEY` prints one in the right form",
+        "oauth.privateKey is not an unencrypted RSA, P-256, P-384 or Ed25519 private key in PEM; \
+         `openssl pkey -in KEY` converts such a key from its other forms",
     )
 }

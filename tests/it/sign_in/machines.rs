@@ -77,14 +77,14 @@ async fn an_assertion_file_is_read_for_each_exchange() {
 #[tokio::test]
 async fn a_private_key_signs_its_own_assertion() {
     let vendor = Vendor::start();
-    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384).unwrap();
     let home =
         vendor.home(json!({"grant": "jwt_bearer", "clientId": "ci", "privateKey": "{file:~/key}"}));
     home.write("key", key.serialize_pem().replace('\n', "\r\n"));
 
     assert_mentions(&home.run(&["auth", "acme"]).await.success(), &["its grant works"]);
 
-    let mut validation = Validation::new(Algorithm::ES256);
+    let mut validation = Validation::new(Algorithm::ES384);
     validation.set_audience(&[vendor.url("")]);
     let public = DecodingKey::from_ec_pem(key.public_key_pem().as_bytes()).unwrap();
     let request = &vendor.requests("/token")[0];

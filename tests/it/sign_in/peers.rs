@@ -64,7 +64,7 @@ async fn a_sign_in_by_device_lives_through_rotation_and_restart_until_logout() {
 #[tokio::test]
 #[ignore = "needs oidc-provider"]
 async fn client_credentials_work_with_a_secret_and_with_a_key() {
-    let key = rcgen::KeyPair::generate().unwrap();
+    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
     let provider = Provider::trusting(Some(&key.public_key_pem())).await;
     let grant = "client_credentials";
     let clients = [
