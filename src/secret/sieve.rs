@@ -17,8 +17,9 @@ const ANCHORS_PER_SEARCH: usize = 32;
 
 static ASCII_ESCAPE: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(r"\u00"));
 
-#[derive(Default)]
 pub(super) struct Sieve {
+    /// No spelling of a secret is shorter than the secret, and most names and numbers are.
+    shortest: usize,
     /// `None` where there can be no search: for a secret without an anchor, or a CPU without SIMD.
     searches: Vec<Option<Searcher>>,
 }
@@ -29,15 +30,24 @@ impl Sieve {
         // A search is only as selective as its shortest pattern, so the short ones go together.
         anchors.sort_unstable_by_key(|anchor| (anchor.len(), *anchor));
         anchors.dedup();
-        Self { searches: anchors.chunks(ANCHORS_PER_SEARCH).map(Searcher::new).collect() }
+        Self {
+            shortest: secrets.iter().map(|secret| secret.len()).min().unwrap_or(usize::MAX),
+            searches: anchors.chunks(ANCHORS_PER_SEARCH).map(Searcher::new).collect(),
+        }
     }
 
     pub(super) fn may_hold_secret(&self, text: &[u8]) -> bool {
         let finds_anchor = |search: &Option<Searcher>| {
             search.as_ref().is_none_or(|search| search.find(text).is_some())
         };
-        !self.searches.is_empty()
+        text.len() >= self.shortest
             && (self.searches.iter().any(finds_anchor) || may_hide_anchor(text))
+    }
+}
+
+impl Default for Sieve {
+    fn default() -> Self {
+        Self::new(&[])
     }
 }
 

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use foldhash::fast::RandomState;
 use indexmap::{Equivalent, IndexMap};
 use parking_lot::RwLock;
 use prometheus::{Histogram, HistogramVec, IntCounter, IntGauge};
@@ -91,7 +92,7 @@ fn error_type(outcome: Outcome, code: Option<i64>) -> Cow<'static, str> {
 }
 
 /// Values by `N` labels.
-struct Kept<const N: usize, T>(RwLock<IndexMap<[String; N], Arc<T>>>);
+struct Kept<const N: usize, T>(RwLock<IndexMap<[String; N], Arc<T>, RandomState>>);
 
 impl<const N: usize, T> Default for Kept<N, T> {
     fn default() -> Self {

@@ -52,7 +52,11 @@ pub fn items(text: &ByteString) -> Option<Vec<Json>> {
 
 pub fn string(valid: &str) -> Option<Cow<'_, str>> {
     let inside = valid.strip_prefix('"')?.strip_suffix('"')?;
-    if inside.contains('\\') { serde_json::from_str(valid).ok() } else { Some(inside.into()) }
+    if memchr::memchr(b'\\', inside.as_bytes()).is_some() {
+        serde_json::from_str(valid).ok()
+    } else {
+        Some(inside.into())
+    }
 }
 
 pub fn split_levels<'a>(levels: Levels<'a>) -> (&'a [&'a str], Levels<'a>) {

@@ -11,106 +11,96 @@ use crate::rope::Rope;
 /// From this size on, another piece to write costs less than a copy.
 const WORTH_SHARING: usize = 8 * 1024;
 
-trait Output {
-    fn punctuation(&mut self, text: &str);
-    fn value(&mut self, text: &ByteString);
+/// Collects text, and may set large values aside as pieces of their own.
+struct Writer {
+    done: Rope,
+    open: String,
+    shares: bool,
+    one_line: bool,
 }
 
 impl Object {
     pub fn encode(&self) -> Rope {
-        let mut output = Pieces::new(false);
-        self.write(&mut output);
-        output.finish()
+        self.encode_between("", "", false)
     }
 
     /// On one line between `prefix` and `suffix`, as event streams and pipes need it.
     pub fn encode_line(&self, prefix: &str, suffix: &str) -> Rope {
-        let mut output = Pieces::new(true);
-        output.punctuation(prefix);
-        self.write(&mut output);
-        output.punctuation(suffix);
-        output.finish()
+        self.encode_between(prefix, suffix, true)
     }
 
-    fn write(&self, output: &mut impl Output) {
-        output.punctuation("{");
-        for (index, (name, value)) in self.0.iter().enumerate() {
+    fn encode_between(&self, prefix: &str, suffix: &str, one_line: bool) -> Rope {
+        let open = String::with_capacity(prefix.len() + self.copied_size() + suffix.len());
+        let mut writer = Writer { done: Rope::default(), open, shares: true, one_line };
+        writer.open.push_str(prefix);
+        writer.object(self);
+        writer.open.push_str(suffix);
+        writer.done.push(writer.open.into());
+        writer.done
+    }
+
+    fn copied_size(&self) -> usize {
+        let size = |(name, value): &(ByteString, Json)| match &value.0 {
+            Repr::Text(text) if text.len() < WORTH_SHARING => name.len() + text.len(),
+            Repr::Text(_) => name.len(),
+            Repr::Open(object) => name.len() + object.copied_size(),
+        };
+        self.0.iter().map(|member| size(member) + r#""":,"#.len()).sum::<usize>() + "{}".len()
+    }
+}
+
+impl Writer {
+    fn object(&mut self, object: &Object) {
+        self.open.push('{');
+        for (index, (name, value)) in object.0.iter().enumerate() {
             if index > 0 {
-                output.punctuation(",");
+                self.open.push(',');
             }
-            if name.bytes().any(|byte| matches!(byte, b'"' | b'\\' | ..b' ')) {
-                output.punctuation(&Json::from(&**name).text());
-            } else {
-                ["\"", name, "\""].into_iter().for_each(|text| output.punctuation(text));
-            }
-            output.punctuation(":");
+            self.name(name);
+            self.open.push(':');
             match &value.0 {
-                Repr::Text(text) => output.value(text),
-                Repr::Open(object) => object.write(output),
+                Repr::Text(text) => self.text(text),
+                Repr::Open(object) => self.object(object),
             }
         }
-        output.punctuation("}");
+        self.open.push('}');
+    }
+
+    fn name(&mut self, name: &str) {
+        // Without an early exit, this compiles to a few vector instructions.
+        if name.bytes().fold(false, |found, byte| found | matches!(byte, b'"' | b'\\' | ..b' ')) {
+            return self.open.push_str(&Json::from(name).text());
+        }
+        self.open.push('"');
+        self.open.push_str(name);
+        self.open.push('"');
+    }
+
+    fn text(&mut self, text: &ByteString) {
+        if self.one_line && memchr::memchr2(b'\n', b'\r', text.as_bytes()).is_some() {
+            // In valid JSON a line end can only be white space.
+            self.open.extend(text.split(['\n', '\r']));
+        } else if self.shares && text.len() >= WORTH_SHARING {
+            self.done.push(Bytes::from(mem::take(&mut self.open)));
+            self.done.push(text.as_bytes().clone());
+        } else {
+            self.open.push_str(text);
+        }
     }
 }
 
 impl fmt::Display for Object {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let mut text = String::new();
-        self.write(&mut text);
-        f.write_str(&text)
+        let open = String::with_capacity(self.copied_size());
+        let mut writer = Writer { done: Rope::default(), open, shares: false, one_line: false };
+        writer.object(self);
+        f.write_str(&writer.open)
     }
 }
 
 impl fmt::Display for Json {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.text())
-    }
-}
-
-impl Output for String {
-    fn punctuation(&mut self, text: &str) {
-        self.push_str(text);
-    }
-
-    fn value(&mut self, text: &ByteString) {
-        self.push_str(text);
-    }
-}
-
-struct Pieces {
-    done: Rope,
-    open: String,
-    one_line: bool,
-}
-
-impl Pieces {
-    fn new(one_line: bool) -> Self {
-        Self { done: Rope::default(), open: String::with_capacity(512), one_line }
-    }
-
-    fn finish(mut self) -> Rope {
-        self.done.push(self.open.into());
-        self.done
-    }
-}
-
-impl Output for Pieces {
-    fn punctuation(&mut self, text: &str) {
-        self.open.push_str(text);
-    }
-
-    fn value(&mut self, text: &ByteString) {
-        if self.one_line && memchr::memchr2(b'\n', b'\r', text.as_bytes()).is_some() {
-            // In valid JSON a line end can only be white space.
-            self.open.extend(text.split(['\n', '\r']));
-        } else if text.len() < WORTH_SHARING {
-            // With room for the punctuation that follows, which would otherwise double the buffer.
-            self.open.reserve(text.len() + 64);
-            self.open.push_str(text);
-        } else {
-            self.done.push(Bytes::from(mem::take(&mut self.open)));
-            self.done.push(text.as_bytes().clone());
-        }
     }
 }
 
