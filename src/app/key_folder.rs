@@ -71,6 +71,10 @@ impl KeyFolder {
             key.expose().len() >= SHORTEST_KEY,
             "the key of {agent} needs {SHORTEST_KEY} characters at least"
         );
+        ensure!(
+            self.sidecar.settings.admin_key.as_ref() != Some(&key),
+            "the key of {agent} equals VALETKEY_ADMIN_KEY, so it could change its rules; use two keys"
+        );
         let twin = self.written.iter().find(|(other, it)| *other != agent && it.key == key);
         if let Some((other, _)) = twin {
             anyhow::bail!("{agent} and {other} have the same key; give each its own");

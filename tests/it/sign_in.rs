@@ -2,7 +2,7 @@
 
 mod commands;
 mod discovery;
-mod full;
+pub(crate) mod full;
 mod github;
 mod machines;
 mod mounts;

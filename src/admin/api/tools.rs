@@ -118,15 +118,16 @@ async fn effect(
 fn unmatched(config: &Config, server: &str, tools: &[Tool]) -> Vec<String> {
     let names = tools.iter().map(|tool| tool.name.to_owned()).collect();
     let rules = config.policy.unmatched_patterns(&BTreeMap::from([(server.to_owned(), names)]));
-    let own = rules.into_iter().filter(|rule| rule.contains(&format!(": {server}_")));
-    own.map(|rule| format!("no tool matches {rule}")).collect()
+    let prefix = format!(": {server}_");
+    let patterns = rules.iter().filter_map(|rule| Some(rule.split_once(&prefix)?.1));
+    patterns.map(|it| format!("no tool matches {}", it.strip_prefix('_').unwrap_or(it))).collect()
 }
 
 /// The tools that a line names and turns on, in vain.
 fn overruled(lines: &Lines, tools: &[Tool]) -> Vec<String> {
     let is_overruled =
         |it: &&Tool| it.is_off() && lines.get(it.name).is_some_and(|it| *it != false);
-    let note = |it: &Tool| format!("the tool {} stays off, because of {}", it.name, it.rule);
+    let note = |it: &Tool| format!("the tool {} stays off by the rule {}", it.name, it.rule);
     tools.iter().filter(is_overruled).map(note).collect()
 }
 

@@ -54,8 +54,9 @@ async function read(response) {
  * @param {unknown} [body]
  */
 async function call(method, path, body) {
-  const response = await send(method, path, sessionStorage.getItem(SESSION) ?? "", body);
-  if (response.status === 401) lock();
+  const session = sessionStorage.getItem(SESSION);
+  const response = await send(method, path, session ?? "", body);
+  if (response.status === 401 && session === sessionStorage.getItem(SESSION)) lock();
   return read(response);
 }
 

@@ -13,8 +13,10 @@ import { openTools } from "./tools.js";
 
 const removal = new Dialog("remove");
 
-/** The steps for each failing server, and the failure that they explain. */
-const diagnoses = /** @type {Map<string, { reason?: string, steps: Step[] }>} */ (new Map());
+/** @typedef {{ reason?: string, agent: string | null, steps: Step[], done: boolean }} Diagnosis */
+
+/** For each failing server: its steps, and the failure that they explain. */
+const diagnoses = /** @type {Map<string, Diagnosis>} */ (new Map());
 /** The ids of the buttons whose action is under way. */
 const busy = /** @type {Set<string>} */ (new Set());
 let requests = 0;
@@ -36,8 +38,9 @@ export async function refreshConnectors() {
   shown = request;
   for (const server of overview.servers) {
     const known = diagnoses.get(server.name);
+    const isDue = !known || (known.done && (known.reason !== server.reason || known.agent !== agent));
     if (server.state !== "failing") diagnoses.delete(server.name);
-    else if (known?.reason !== server.reason) diagnose(server, agent).catch(() => {});
+    else if (isDue) diagnose(server, agent).catch(() => {});
   }
   draw(overview, agent);
 }
@@ -47,9 +50,10 @@ export async function refreshConnectors() {
  * @param {string | null} agent
  */
 async function diagnose({ name, reason }, agent) {
-  const diagnosis = { reason, steps: diagnoses.get(name)?.steps ?? [] };
+  const diagnosis = { reason, agent, steps: diagnoses.get(name)?.steps ?? [], done: false };
   diagnoses.set(name, diagnosis);
-  diagnosis.steps = (await api.server(name, agent).diagnose()).steps;
+  const report = api.server(name, agent).diagnose();
+  diagnosis.steps = (await report.finally(() => (diagnosis.done = true))).steps;
 }
 
 /**
@@ -57,8 +61,8 @@ async function diagnose({ name, reason }, agent) {
  * @param {string | null} agent
  */
 function draw({ agents, file, servers, suggested, warnings }, agent) {
-  redraw(byId("saves-to"), file ? `Changes are saved to ${file}` : "Changes are saved in the store");
-  redraw(byId("subtitle"), `The MCP servers of ${audience(agent)}.`);
+  redraw(byId("saves-to"), file ? `Changes go to ${file}, for the next run` : "Changes count at once");
+  redraw(byId("subtitle"), `What ${audience(agent)} can reach, and with which tools.`);
   redraw(byId("agents"), ...[null, ...agents].map((name) => agentLink(name, name === agent)));
   redraw(byId("warnings"), ...warnings.map((warning) => el("li", {}, sentence(warning))));
 

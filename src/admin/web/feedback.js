@@ -60,7 +60,11 @@ export class Form {
     this.element.onsubmit = (event) => {
       event.preventDefault();
       this.error.textContent = "";
-      void attempt(button, action, (message) => (this.error.textContent = message));
+      void attempt(button, action, (message) => {
+        // The dialog may have been closed in the meantime.
+        if (this.element.checkVisibility()) this.error.textContent = message;
+        else toast(message, "bad");
+      });
     };
   }
 }

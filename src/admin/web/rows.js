@@ -107,7 +107,7 @@ function step({ name, status, detail, fix }) {
     { class: tone },
     el("span", { class: "mark", role: "img", "aria-label": status }, mark),
     el("strong", {}, name),
-    el("div", {}, el("p", {}, detail), fix && el("p", { class: "fix" }, sentence(fix))),
+    el("div", {}, el("p", {}, detail), fix && el("p", { class: "fix" }, fix)),
   );
 }
 

@@ -31,7 +31,10 @@ export async function openTools(name, agent) {
     const outcome = await server.preview(typed).catch(messageOf);
     if (typed !== rules.value) return;
     form.error.textContent = typeof outcome === "string" ? outcome : "";
-    if (typeof outcome !== "string") draw((effect = outcome));
+    if (typeof outcome === "string") return;
+    const changed = outcome.tools.find((tool, index) => tool.access !== effect.tools[index]?.access);
+    draw((effect = outcome));
+    if (changed && document.activeElement === rules) reveal(changed);
   }
 
   byId("tools-title").textContent = `Tools of ${name} for ${audience(agent)}`;
@@ -60,6 +63,17 @@ function draw({ tools, problem, notes }) {
   else if (problem) redraw(byId("tool-list"), emptyState("The tools cannot be listed, but rules can be saved", problem));
   else if (tools.length) redraw(byId("tool-list"), emptyState("No tool matches", "Try another filter."));
   else redraw(byId("tool-list"), emptyState("This server has no tools", "Rules also reach those that it adds later."));
+}
+
+/**
+ * Scrolls the list, but not the dialog, so that the rules stay in view too.
+ * @param {Tool} tool
+ */
+function reveal({ name }) {
+  const [list, row] = [byId("tool-list"), document.getElementById(`tool:${name}`)?.closest("li")];
+  if (!row) return;
+  const below = row.getBoundingClientRect().top - list.getBoundingClientRect().top;
+  if (below < 0 || below + row.offsetHeight > list.clientHeight) list.scrollBy(0, below);
 }
 
 /** @param {Tool} tool */

@@ -52,6 +52,12 @@ async fn every_request_needs_the_admin_key_and_an_agents_key_is_not_it() {
 }
 
 #[tokio::test]
+async fn a_sidecar_whose_agent_would_hold_the_admin_key_does_not_start() {
+    let home = home(json!({"agent": {"codex": {"key": "{env:VALETKEY_ADMIN_KEY}"}}}));
+    assert_mentions(&home.run(&["serve"]).await.failure(), &["codex", "VALETKEY_ADMIN_KEY"]);
+}
+
+#[tokio::test]
 async fn a_session_works_on_another_replica_but_neither_renews_itself_nor_calls_tools() {
     let home = home(json!({}));
     let ((sidecar, first), (_replica, second)) = (serve(&home).await, serve(&home).await);

@@ -30,7 +30,7 @@ async fn a_preview_shows_each_tools_rule_and_changes_nothing() {
         effect["tools"][0]["rule"],
         "the Connectors page: agent.claude.tools: notes_delete_*"
     );
-    assert_mentions(&effect["notes"].to_string(), &["no tool matches", "notes_notes_read"]);
+    assert_eq!(effect["notes"], json!(["no tool matches notes_read"]));
     assert_eq!(sidecar.connect("claude", "/mcp", Era::Modern).await.tools().await.len(), 3);
     assert_eq!(page.get("servers/notes/tools?agent=claude").await["rules"], "");
 }

@@ -11,10 +11,10 @@ use super::{Caller, FIX, replicas, sign_in};
 use crate::deployment::cluster::Cluster;
 use crate::harness::{Home, Process, Sidecar, assert_mentions, eventually};
 
-const ALL_VERBS: &[&str] = &["get", "create", "patch"];
+pub const ALL_VERBS: &[&str] = &["get", "create", "patch"];
 
 /// A home whose store is the Secret `default/store`, under a Role that is limited to that name.
-fn pod(cluster: &Cluster, vendor: &Vendor, on_the_secret: &[&str]) -> Home {
+pub fn pod(cluster: &Cluster, vendor: &Vendor, on_the_secret: &[&str]) -> Home {
     let rule = |group: &str, resource: &str, verbs: &[&str]| json!({"apiGroups": [group], "resources": [resource], "resourceNames": ["store"], "verbs": verbs});
     let rbac = "rbac.authorization.k8s.io";
     let metadata = json!({"name": "valetkey", "namespace": "default"});
