@@ -1,4 +1,6 @@
 //! Values that can be written in more than one form.
+//!
+//! The types have plain comments, because doc comments would end up in the JSON Schema.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -8,7 +10,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, IntoDeserializer, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-/// A short form or an object. Unlike serde's untagged enums, it keeps the object's own errors.
+// A short form or an object. Unlike serde's untagged enums, it keeps the object's own errors.
 #[derive(JsonSchema)]
 #[schemars(untagged, inline)]
 pub enum Either<S, T> {
@@ -16,7 +18,7 @@ pub enum Either<S, T> {
     Object(T),
 }
 
-/// `T` from an object only. serde alone would read `[]` as a struct with nothing set.
+// `T` from an object only. serde alone would read `[]` as a struct with nothing set.
 #[derive(JsonSchema)]
 #[schemars(transparent, inline)]
 pub struct Object<T>(pub T);
