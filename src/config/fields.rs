@@ -45,6 +45,16 @@ pub(super) fn check_pattern(pattern: &str) -> Result<(), &'static str> {
     }
 }
 
+/// Checks a list such as `["*", "!docs"]`. An entry that no name can match would leave its server on.
+pub(super) fn check_names(list: &Node, can_take_away: bool) -> Result<(), Error> {
+    for node in list.elements()? {
+        let entry = node.text()?;
+        let name = entry.strip_prefix('!').filter(|_| can_take_away).unwrap_or(&entry);
+        check_name(&name.replace(['*', '?'], "_")).map_err(|cause| node.error(cause))?;
+    }
+    Ok(())
+}
+
 pub(super) fn optional(node: &Node, syntax: Syntax) -> Result<Option<Template>, Error> {
     node.exists().then(|| node.template(syntax)).transpose()
 }

@@ -10,6 +10,7 @@ mod opencode;
 mod slim;
 mod transport;
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use super::document::{Document, Node};
@@ -34,17 +35,19 @@ pub(super) struct Context<'a> {
 /// Whose file a given one is, by its keys, its name and its `$schema`.
 pub(super) fn recognise(document: &Document, path: Option<&Path>) -> Program {
     let has = |key| document.value.get(key).is_some();
-    let path_has = |part| path.is_some_and(|path| path.to_string_lossy().contains(part));
-    match () {
-        () if has("mcp_servers") && path_has("matcha") => Program::Matcha,
-        () if has("mcp_servers") => Program::Codex,
-        () if has("servers") => Program::VsCode,
-        () if has("mcpServers") && path_has("cursor") => Program::Cursor,
-        () if has("mcpServers") && (path_has("gemini") || has("mcp")) => Program::Gemini,
-        () if has("mcpServers") && path_has("claude") => Program::Claude,
-        () if has("mcpServers") => Program::McpJson,
-        () if calls_itself(document, path, "opencode") => Program::OpenCode,
-        () => Program::Valetkey,
+    let path_has = |part: &str| path.is_some_and(|path| path.to_string_lossy().contains(part));
+    if has("mcp_servers") {
+        if path_has("matcha") { Program::Matcha } else { Program::Codex }
+    } else if has("servers") {
+        Program::VsCode
+    } else if has("mcpServers") {
+        // These share one reader, so the name is only for `inspect` to show.
+        let mut programs = [Program::Cursor, Program::Gemini, Program::Claude].into_iter();
+        programs.find(|program| path_has(&program.to_string())).unwrap_or(Program::McpJson)
+    } else if calls_itself(document, path, "opencode") {
+        Program::OpenCode
+    } else {
+        Program::Valetkey
     }
 }
 
@@ -56,7 +59,7 @@ fn calls_itself(document: &Document, path: Option<&Path>, word: &str) -> bool {
 
 pub(super) fn read(document: &Document, source: Source, context: &Context) -> Result<Layer, Error> {
     let root = document.root();
-    let mut import = Import { layer: Layer::new(source), context };
+    let mut import = Import { layer: Layer::new(source), context, names: HashSet::new() };
     let Source { program, scope, path, .. } = import.layer.source.clone();
     match program {
         Program::OpenCode if calls_itself(document, path.as_deref(), SLIM) => import.slim(&root)?,
@@ -100,6 +103,8 @@ fn refuse_own_rules(root: &Node) -> Result<(), Error> {
 struct Import<'a> {
     layer: Layer,
     context: &'a Context<'a>,
+    /// The servers so far, as the file spells them.
+    names: HashSet<String>,
 }
 
 impl Import<'_> {
@@ -109,6 +114,9 @@ impl Import<'_> {
 
     /// Of two entries with one name, the first counts.
     fn server(&mut self, name: &str, node: &Node) -> Result<(), Error> {
+        if !self.names.insert(name.to_owned()) {
+            return Ok(());
+        }
         let clean = clean_name(name);
         let is_given = self.layer.source.scope == Scope::Given;
         let entry = match entry::read(&clean, node, self.context.workspace) {
@@ -118,7 +126,6 @@ impl Import<'_> {
         };
         match self.layer.entries.iter_mut().find(|other| other.name == clean) {
             None => self.layer.entries.push(entry),
-            Some(_) if clean == name && self.layer.source.program == Program::Claude => {}
             Some(first) => {
                 let clash = node.error(format!("is a second server called `{clean}`; rename one"));
                 first.definition = Definition::Refused(clash.to_string());

@@ -73,6 +73,13 @@ impl Layer {
             compat: BTreeMap::new(),
         }
     }
+
+    /// Whether this is another program's file with nothing in it but limits.
+    pub fn only_takes_away(&self) -> bool {
+        self.source.program != Program::Valetkey
+            && self.entries.is_empty()
+            && self.compat.is_empty()
+    }
 }
 
 impl Entry {

@@ -55,6 +55,7 @@ pub(super) fn read(document: &Document, source: Source) -> Result<Layer, Error> 
         layer.compat.insert(Program::IMPORTED[index], on);
     }
     layer.rules.tools = rules(&file.tools, &root.at("tools"))?;
+    fields::check_names(&root.at("disabled_mcps"), false)?;
     layer.rules.disabled_mcps = file.disabled_mcps;
     layer.rules.options = options(&root)?;
     Ok(layer)
@@ -85,6 +86,7 @@ fn entry(name: &str, shape: shape::Server, node: &Node) -> Result<Entry, Error> 
     entry.enabled = shape.enabled;
     entry.required = shape.required;
     entry.timeout = shape.timeout.map(|timeout| Duration::from_millis(timeout.get()));
+    fields::check_names(&node.at("agents"), true)?;
     entry.agents = shape.agents;
     entry.tools = rules(&shape.tools, &node.at("tools"))?;
     Ok(entry)

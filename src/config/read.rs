@@ -1,6 +1,6 @@
 //! Reads every file and variable into its layer.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::document::Document;
 use super::error::Error;
@@ -48,7 +48,7 @@ impl<'a> Reader<'a> {
                     "{error}. That file could limit {name}, so repair it or set {switch}=false"
                 )));
             }
-            self.warnings.push(format!("{error}. That file is skipped"));
+            self.warnings.push(skipped(&error));
         }
         config.warnings.splice(..0, self.warnings);
         Ok(Config { untrusted: self.untrusted, ..config })
@@ -58,7 +58,15 @@ impl<'a> Reader<'a> {
         let environment = &self.settings.environment;
         let mut texts = Vec::new();
         for path in search::given(self.settings)? {
-            texts.push((self.text(&path)?, Source::file(path, Program::Valetkey, Scope::Given)));
+            let text = self.text(&path)?;
+            // A failed copy or export leaves an empty file, where there should have been rules.
+            if text.trim().is_empty() {
+                return Err(Error::at(
+                    path.display(),
+                    "the file is empty; if you mean that, write {}",
+                ));
+            }
+            texts.push((text, Source::file(path, Program::Valetkey, Scope::Given)));
         }
         let inline = Source::text("VALETKEY_CONFIG_JSON", Scope::Given);
         texts.extend(self.settings.config_json.clone().map(|text| (text, inline)));
@@ -68,9 +76,8 @@ impl<'a> Reader<'a> {
             let document = self.document(&source, &text)?;
             let program = imported::recognise(&document, source.path.as_deref());
             let workspace = search::workspace_of_given(&document.folder, environment);
-            layers.push(
-                self.layer(&document, Place { source: Source { program, ..source }, workspace })?,
-            );
+            let place = Place { source: Source { program, ..source }, workspace };
+            layers.push(self.layer(&document, place)?);
         }
         layers.extend(variables::servers(environment)?);
         Ok(layers)
@@ -80,46 +87,43 @@ impl<'a> Reader<'a> {
         let trust = Trust::read(self.settings);
         let mut layers = Vec::new();
         for place in search::places(&self.settings.environment) {
-            let Source { program, scope, path, .. } = place.source.clone();
-            let is_draft = |path: &Path| self.draft.is_some_and(|(draft, _)| draft == path);
-            let Some(path) = path.filter(|path| is_readable(path) || is_draft(path)) else {
-                continue;
-            };
-            if !self.is_searched(program, &layers)? {
-                continue;
-            }
-            let text = self.text(&path);
-            let approved = |text: &String| is_draft(&path) || trust.covers(&path, text);
-            let trusted = scope != Scope::Project || text.as_ref().is_ok_and(approved);
-            let read = |text: String| {
-                let layer = self.layer(&self.document(&place.source, &text)?, place)?;
-                Ok((layer, text))
-            };
-            match text.and_then(read) {
-                Ok((layer, _)) if trusted => layers.push(layer),
-                // Without servers, another program's file can only take away.
-                Ok((layer, _)) if program != Program::Valetkey && layer.entries.is_empty() => {
-                    layers.push(Layer {
-                        agents: Default::default(),
-                        compat: Default::default(),
-                        ..layer
-                    });
-                }
-                Ok((layer, text)) => {
-                    let fix = "read it, then run `valetkey trust`";
-                    self.warnings.push(format!("{} is not trusted; {fix}", path.display()));
-                    self.untrusted.push(Untrusted::new(path, &text));
-                    layers.push(Layer { trusted: false, ..layer });
-                }
-                Err(error) if !trusted => {
-                    self.warnings.push(format!("{error}. That file is skipped"))
-                }
-                Err(error) if program == Program::Valetkey => return Err(error),
-                Err(error) => self.broken.push((program, error)),
+            let path = place.source.path.clone().unwrap_or_default();
+            if (is_readable(&path) || self.is_draft(&path))
+                && self.is_searched(place.source.program, &layers)?
+            {
+                layers.extend(self.found_file(path, place, &trust)?);
             }
         }
         layers.reverse();
         Ok(layers)
+    }
+
+    fn found_file(
+        &mut self,
+        path: PathBuf,
+        place: Place,
+        trust: &Trust,
+    ) -> Result<Option<Layer>, Error> {
+        let Source { program, scope, .. } = place.source;
+        let text = self.text(&path);
+        let trusted = scope != Scope::Project
+            || self.is_draft(&path)
+            || text.as_ref().is_ok_and(|text| trust.covers(&path, text));
+        let read =
+            |text: String| Ok((self.layer(&self.document(&place.source, &text)?, place)?, text));
+        match text.and_then(read) {
+            Ok((layer, _)) if trusted || layer.only_takes_away() => return Ok(Some(layer)),
+            Ok((layer, text)) => {
+                let fix = "read it, then run `valetkey trust`";
+                self.warnings.push(format!("{} is not trusted; {fix}", path.display()));
+                self.untrusted.push(Untrusted::new(path, &text));
+                return Ok(Some(Layer { trusted: false, ..layer }));
+            }
+            Err(error) if !trusted => self.warnings.push(skipped(&error)),
+            Err(error) if program == Program::Valetkey => return Err(error),
+            Err(error) => self.broken.push((program, error)),
+        }
+        Ok(None)
     }
 
     /// valetkey's switches come before Matcha's, and for each the variable before the files.
@@ -151,11 +155,8 @@ impl<'a> Reader<'a> {
         } else {
             let slim_base = (is_projects && source.label.contains(SLIM)).then(|| self.users_slim());
             let (environment, slim_base) = (&self.settings.environment, slim_base.flatten());
-            imported::read(
-                document,
-                source,
-                &Context { environment, workspace: &workspace, slim_base },
-            )?
+            let context = Context { environment, workspace: &workspace, slim_base };
+            imported::read(document, source, &context)?
         };
         // A project's commands start in the project, whichever of its folders valetkey started in.
         for entry in layer.entries.iter_mut().filter(|_| is_projects) {
@@ -182,12 +183,20 @@ impl<'a> Reader<'a> {
         Document::parse(&source.label, text, &current.join(folder))
     }
 
+    fn is_draft(&self, path: &Path) -> bool {
+        self.draft.is_some_and(|(draft, _)| draft == path)
+    }
+
     fn text(&self, path: &Path) -> Result<String, Error> {
         match self.draft {
             Some((draft, text)) if draft == path => Ok(text.to_owned()),
             _ => text(path),
         }
     }
+}
+
+fn skipped(error: &Error) -> String {
+    format!("{error}. That file is skipped")
 }
 
 /// A repository could hold a link to a pipe or a device, on which reading would never end.

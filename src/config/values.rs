@@ -54,7 +54,7 @@ impl Server {
             let (Ok(name), Ok(mut value)) =
                 (HeaderName::try_from(name), HeaderValue::from_str(text.trim()))
             else {
-                let cause = "holds a line break or a control character; make its value one line";
+                let cause = "holds a line break, or a character that is not ASCII; remove it";
                 return Err(template.unavailable(format_args!("{} {cause}", field.description)));
             };
             value.set_sensitive(marks_credential(name.as_str()));

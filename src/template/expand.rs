@@ -12,6 +12,9 @@ use crate::secret;
 const URL_COMPONENT: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'%');
 
+/// These hold no credential, even where one is named after them, as in `SSH_KEY=${HOME}/key`.
+const ORDINARY_VARIABLES: [&str; 6] = ["HOME", "PATH", "PWD", "TMPDIR", "USER", "XDG_CONFIG_HOME"];
+
 /// The place that a template fills.
 pub struct Field<'a> {
     pub usage: Use<'a>,
@@ -145,7 +148,7 @@ impl<'a> Expansion<'a> {
                 }
             },
         };
-        if !self.field.is_public(name) {
+        if !self.field.is_public(name) && !ORDINARY_VARIABLES.contains(&name) {
             let label_marks = match self.field.usage {
                 Use::Named(label) => marks_credential(label) && !self.field.is_public(label),
                 usage => usage == Use::Credential,

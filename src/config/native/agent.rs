@@ -10,6 +10,7 @@ use crate::policy::AgentRules;
 use crate::template::Syntax;
 
 pub(super) fn rules(shape: shape::Agent, node: &Node) -> Result<AgentRules, Error> {
+    fields::check_names(&node.at("mcps"), true)?;
     Ok(AgentRules {
         tools: super::rules(&shape.tools, &node.at("tools"))?,
         mcps: shape.mcps,

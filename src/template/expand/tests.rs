@@ -76,6 +76,9 @@ fn a_value_is_secret_by_its_variable_its_field_or_its_looks() {
     assert!(is_secret(&named("X-Plain"), "ACME", "a1b2c3d4e5f6a7b8c9d0"));
     assert!(!is_secret(&named("X-Plain"), "REGION", "eu-west-1"));
 
+    let (_, secrets) = run("${HOME}/key", &named("SSH_KEY"), &[("HOME", "/home/me")]).unwrap();
+    assert_eq!(secrets, ["/home/me/key"]);
+
     let public = ["ACME_TOKEN".to_owned()];
     let exempt = Field { public: &public, ..named("X-Api-Key") };
     assert!(!is_secret(&exempt, "ACME_TOKEN", "a1b2c3d4e5f6a7b8c9d0"));

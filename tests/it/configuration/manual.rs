@@ -119,7 +119,7 @@ async fn the_reference_has_every_command_and_option_and_each_help_has_an_example
     let listed = help.split("Commands:\n").nth(1).unwrap().lines().take_while(|it| !it.is_empty());
     let names = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
     let names: Vec<_> = names.filter(|name| !["", "help"].contains(name)).collect();
-    assert!(names.len() >= 18, "{names:?}");
+    assert!(names.contains(&"serve") && names.contains(&"completions"), "{names:?}");
 
     let mut missing = Vec::new();
     for name in names {

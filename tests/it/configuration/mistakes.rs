@@ -44,6 +44,8 @@ async fn a_rule_that_could_not_do_what_it_says_stops_start_up() {
         json!({"agent": {"ci": {"identity": identity}}})
     };
     let cases = [
+        (json!({"disabled_mcps": ["a, b"]}), "letters, digits"),
+        (json!({"agent": {"ci": {"mcps": ["*", "! a"]}}}), "letters, digits"),
         (json!({"tols": {}}), "did you mean `tools`?"),
         (json!({"agent": {"ci": []}}), "must be an object"),
         (json!({"agent": {"../ci": {}}}), "letters, digits"),
@@ -82,7 +84,9 @@ async fn a_message_does_not_quote_a_misplaced_credential() {
 
 #[tokio::test]
 async fn a_file_that_cannot_be_read_is_named_with_the_cause() {
-    let home = Home::new().config("");
+    let home = Home::new().config("\n");
+    assert_mentions(&refusal(&home).await, &["mcp.json", "is empty"]);
+
     std::fs::write(home.path("mcp.json"), b"\xff\xfe{\0}\0").unwrap();
     assert_mentions(&refusal(&home).await, &["mcp.json", "save it as UTF-8"]);
 

@@ -140,3 +140,23 @@ async fn a_running_sidecar_follows_the_commands() {
     home.run(&["disable", "db"]).await.success();
     eventually("the server is gone", async || agent.tools().await.is_empty()).await;
 }
+
+#[tokio::test]
+async fn a_projects_switch_and_slim_preset_count_once_trusted() {
+    let home = Home::new();
+    define(&home, ".cursor/mcp.json", "cursors");
+    let presets =
+        json!({"open": {"oracle": {"mcps": ["*"]}}, "shut": {"oracle": {"mcps": ["gh_grep"]}}});
+    home.write(
+        ".config/opencode/oh-my-opencode-slim.jsonc",
+        json!({"preset": "open", "presets": presets}),
+    );
+    home.write("project/.opencode/oh-my-opencode-slim.json", json!({"preset": "shut"}));
+    home.write("project/.matcha/config.toml", "[compat.cursor]\nmcps = false");
+    let oracles =
+        || ["context7", "gh_grep", "cursors"].map(|it| allows(&load(&home), "oracle", it, "t"));
+
+    assert_eq!(oracles(), [true, true, true]);
+    home.run(&["trust"]).await.success();
+    assert_eq!(oracles(), [false, true, false]);
+}
