@@ -127,7 +127,7 @@ async fn the_reference_has_every_command_and_option_and_each_help_has_an_example
         assert!(help.contains("Example"), "`valetkey {name} --help` has no example");
         let lines = help.split("Example").next().unwrap().lines().map(str::trim);
         let options = lines.filter(|line| line.starts_with('-')).filter_map(|line| {
-            line.split([' ', '[']).find(|word| word.starts_with("--") && *word != "--help")
+            line.split([' ', '[', ']']).find(|word| word.starts_with("--") && *word != "--help")
         });
         let wanted = options.map(str::to_owned).chain([format!("`{name}")]);
         missing.extend(wanted.filter(|text| !reference.contains(text)));
