@@ -56,9 +56,8 @@ impl Attempt {
                     server.origin
                 ),
                 None => format!(
-                    "run `{}` yourself, or read its stderr in {}",
-                    server.address(),
-                    settings.state_dir.join("logs").display()
+                    "run its command yourself, or read {}",
+                    settings.state_dir.join(format!("logs/{}.stderr.log", server.name)).display()
                 ),
             }),
         }

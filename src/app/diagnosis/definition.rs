@@ -39,10 +39,10 @@ pub fn runtime(server: &Server, attempt: &Attempt) -> Option<Step> {
     match (which::which_in(&launch.program, path, folder), &attempt.tools) {
         (Ok(program), _) => Some(Step::ok("runtime", program.display())),
         // The failure to start names the runtime that the program belongs to.
-        (Err(_), Err(cause)) => Some(Step::failed("runtime", cause).fix(format_args!(
-            "install {}, or correct the command ({})",
-            launch.program, server.origin
-        ))),
+        (Err(_), Err(cause)) => Some(
+            Step::failed("runtime", cause)
+                .fix(format_args!("install it, or correct the command ({})", server.origin)),
+        ),
         (Err(_), Ok(_)) => None,
     }
 }

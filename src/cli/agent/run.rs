@@ -25,6 +25,7 @@ use crate::upstream::State;
 
 /// A log of this size is set aside when the next run starts.
 const LARGEST_LOG: u64 = 8 << 20;
+const LONGEST_CAUSE: usize = 200;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -139,7 +140,9 @@ impl Run<'_> {
                 }
                 State::Down { cause, needs_sign_in: true } => format!("{name}: {cause}"),
                 State::Down { cause, .. } => {
-                    format!("{name}: {cause} (see `valetkey doctor {name}`)")
+                    // The rest may be a whole stack trace.
+                    let more = if cause.chars().count() > LONGEST_CAUSE { "…" } else { "" };
+                    format!("{name}: {cause:.LONGEST_CAUSE$}{more} (see `valetkey doctor {name}`)")
                 }
             });
             down.push(name.clone());

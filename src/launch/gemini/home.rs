@@ -2,6 +2,7 @@
 //!
 //! Everything else is a link, so the user's sign-in, history and extensions are there as always.
 
+use std::io::Write;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -14,19 +15,22 @@ use crate::files;
 
 const FOLDER: &str = ".gemini";
 const SETTINGS: &str = "settings.json";
+const SIGN_IN: &str = ".gemini/oauth_creds.json";
 /// What else Gemini CLI looks for in a home folder.
 const NEIGHBOURS: [&str; 3] = [".agents", ".cache", ".env"];
 
 pub struct StandInHome {
     stand_in: TempDir,
     real: PathBuf,
+    was_signed_in: bool,
 }
 
 impl StandInHome {
     pub fn create(real: &Path, scratch: &Path, settings: &Value) -> anyhow::Result<Self> {
         let create = || -> io::Result<Self> {
             let stand_in = TempDir::with_prefix_in("gemini-", std::path::absolute(scratch)?)?;
-            let home = Self { stand_in, real: std::path::absolute(real)? };
+            let was_signed_in = real.join(SIGN_IN).exists();
+            let home = Self { stand_in, real: std::path::absolute(real)?, was_signed_in };
             fs::create_dir(home.path().join(FOLDER))?;
             for name in carried(&home.real).chain(NEIGHBOURS.map(PathBuf::from)) {
                 if home.real.join(&name).exists() {
@@ -49,6 +53,14 @@ impl StandInHome {
             files::create_private_folder(&self.real.join(FOLDER))?;
             copy_into_place(&self.path().join(&name), &self.real.join(&name))?;
         }
+        // Signing out has removed only the link.
+        let link = self.path().join(SIGN_IN);
+        if self.was_signed_in
+            && self.path().join(FOLDER).is_dir()
+            && link.symlink_metadata().is_err()
+        {
+            fs::remove_file(self.real.join(SIGN_IN))?;
+        }
         Ok(())
     }
 }
@@ -58,7 +70,8 @@ impl Drop for StandInHome {
         if let Err(error) = self.hand_back() {
             self.stand_in.disable_cleanup(true);
             let (from, to) = (self.path().display(), self.real.display());
-            eprintln!("valetkey: Gemini's new files stay in {from}, as {to} refused them: {error}");
+            let text = format!("Gemini's new files stay in {from}, as {to} refused them: {error}");
+            _ = writeln!(io::stderr(), "valetkey: {text}");
         }
     }
 }

@@ -108,7 +108,7 @@ async fn a_server_that_crashes_has_its_last_words_shown_without_its_credential()
     let home = home.env("DB_TOKEN", "t-6b0e3f1a8c5d2794");
     assert_step(&report(&home).await, "connection", "failed", &["no table", "[redacted]"]);
     let printed = home.run(&["doctor"]).await.stdout;
-    assert_mentions(&printed, &["[2J[redacted]", "fix: run `sh -c", "Failed: db"]);
+    assert_mentions(&printed, &["[2J[redacted]", "logs/db.stderr.log", "Failed: db"]);
 }
 
 #[tokio::test]

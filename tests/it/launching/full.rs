@@ -36,7 +36,7 @@ macro_rules! for_each_agent {
 for_each_agent!(
     calls_its_own_server_through_run,
     calls_through_run_with_an_entry_for_each_server,
-    still_asks_before_a_call_without_approve,
+    asks_before_a_call_unless_approved,
     calls_with_the_key_folders_settings
 );
 
@@ -47,7 +47,7 @@ async fn opencode_goes_through_valetkey_for_the_slim_plugins_servers() {
     let name =
         concat!(module_path!(), "::opencode_goes_through_valetkey_for_the_slim_plugins_servers");
     in_a_network_of_its_own(name, async {
-        let mut setup = Setup::new("opencode");
+        let mut setup = Setup::new("opencode", "get_env");
         let plugin = peers::installed("agents/node_modules/oh-my-opencode-slim");
         setup.home.write(".config/opencode/opencode.json", json!({"plugin": [plugin]}));
         // The plugin's first agent, `orchestrator`, has `gh_grep` and not `context7`.
@@ -63,30 +63,33 @@ async fn opencode_goes_through_valetkey_for_the_slim_plugins_servers() {
 }
 
 async fn calls_its_own_server_through_run(agent: &str) {
-    let setup = run(agent, &["--approve"]).await;
+    let setup = run(agent, "get_env", &["--approve"]).await;
     let merged = if agent == "opencode" { "notes_get_env" } else { "valetkey_notes_get_env" };
     assert_mentions(&setup.model.offered().join(" ").replace("__", "_"), &[merged]);
     assert_called_without_the_credential(&setup);
 }
 
 async fn calls_through_run_with_an_entry_for_each_server(agent: &str) {
-    let setup = run(agent, &["--approve", "--per-server"]).await;
+    let setup = run(agent, "get_env", &["--approve", "--per-server"]).await;
     assert!(!setup.model.offered().iter().any(|tool| tool.contains("valetkey")));
     assert_called_without_the_credential(&setup);
 }
 
-/// Nobody is there to ask, so the call is not made.
-async fn still_asks_before_a_call_without_approve(agent: &str) {
-    let setup = run(agent, &[]).await;
-    assert_ne!(setup.model.everything_received(), "");
-    assert!(!setup.model.result().contains("NOTES_TOKEN"), "{}", setup.model.result());
+/// Nobody is there to ask, so the call is not made. The tool has no annotation that calls it harmless.
+async fn asks_before_a_call_unless_approved(agent: &str) {
+    for options in [&[][..], &["--approve"]] {
+        let setup = run(agent, "_hello", options).await;
+        assert_ne!(setup.model.everything_received(), "");
+        let log = setup.home.read("state/run.log");
+        assert_eq!(log.contains("tools/call"), !options.is_empty(), "{log}");
+    }
 }
 
 async fn calls_with_the_key_folders_settings(agent: &str) {
     let config = json!({"mcp": {"notes": server_entry()}, "tools": {"notes_get-sum": false}});
     let sidecar = Home::new().config(config).env("NOTES_TOKEN", TOKEN).serve().await;
 
-    let setup = Setup::new(agent);
+    let setup = Setup::new(agent, "get_env");
     let keys = setup.home.path("keys");
     fs::create_dir(&keys).unwrap();
     let mut mount = setup.home.program("mount");
@@ -111,8 +114,8 @@ async fn calls_with_the_key_folders_settings(agent: &str) {
 }
 
 /// Runs an agent that has the server in its own settings, as it would before valetkey came.
-async fn run(agent: &str, options: &[&str]) -> Setup {
-    let setup = Setup::new(agent);
+async fn run(agent: &str, tool: &'static str, options: &[&str]) -> Setup {
+    let setup = Setup::new(agent, tool);
     let own_file = setup.add_own_server(agent);
     let before = fs::read(&own_file).unwrap();
     setup.home.write(".config/valetkey/mcp.json", json!({"tools": {"notes_get-sum": false}}));

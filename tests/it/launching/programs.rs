@@ -152,7 +152,7 @@ async fn gemini_keeps_the_users_settings_but_no_direct_server() {
 }
 
 #[tokio::test]
-async fn gemini_finds_its_sign_in_and_keeps_what_it_saves() {
+async fn gemini_finds_renews_and_ends_its_sign_in_as_usual() {
     let script = r#"cd "$GEMINI_CLI_HOME/.gemini"; cat oauth_creds.json
                     echo new >draft; mv draft oauth_creds.json; mkdir tmp; echo chat >tmp/chat"#;
     let (home, _server) = home_with("gemini", script);
@@ -164,6 +164,10 @@ async fn gemini_finds_its_sign_in_and_keeps_what_it_saves() {
         "new\nchat\n"
     );
     assert!(!fs::exists(home.path(".gemini/settings.json")).unwrap());
+
+    let home = install_program(home, "gemini", r#"rm "$GEMINI_CLI_HOME/.gemini/oauth_creds.json""#);
+    home.run(&["run", "gemini"]).await.success();
+    assert!(!fs::exists(home.path(".gemini/oauth_creds.json")).unwrap());
 }
 
 #[tokio::test]

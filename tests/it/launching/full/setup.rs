@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::Model;
-use crate::harness::{Home, Process, Ran, assert_mentions, peers};
+use crate::harness::{Era, Home, Process, Ran, assert_mentions, peers};
 use crate::launching::install_program;
 
 pub const TOKEN: &str = "notes-7f3a9c51e0b24d68a1c3";
@@ -20,8 +20,9 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub fn new(agent: &str) -> Setup {
-        let model = Model::calling("get_env");
+    /// The model calls the tool whose name ends in `tool`.
+    pub fn new(agent: &str, tool: &'static str) -> Setup {
+        let model = Model::calling(tool);
         let real = peers::installed("agents/node_modules/.bin").join(agent);
         let node = peers::installed("node/bin");
         let script = format!(r#"env >~/environment; PATH={node:?}:$PATH exec {real:?} "$@""#);
@@ -38,7 +39,8 @@ impl Setup {
             "codex" => {
                 let url = model.url("/v1");
                 let provider = format!(r#"model_providers.mock={{name="mock",base_url="{url}"}}"#);
-                (home, format!("exec -c {provider} -c model_provider=mock -m mock-model go"))
+                let model = format!("-c {provider} -c model_provider=mock -m mock-model");
+                (home, format!("exec --skip-git-repo-check {model} go"))
             }
             "opencode" => {
                 let provider = json!({
@@ -49,6 +51,8 @@ impl Setup {
                 let content = json!({"provider": {"mock": provider}});
                 (
                     home.env("OPENCODE_CONFIG_CONTENT", content.to_string())
+                        // With a plugin, it would keep trying to install a package.
+                        .env("npm_config_offline", "true")
                         .env("OPENCODE_DISABLE_MODELS_FETCH", "1")
                         .env("OPENCODE_DISABLE_DEFAULT_PLUGINS", "1"),
                     "run --title t -m mock/model go".to_owned(),
@@ -110,8 +114,8 @@ pub fn server_entry() -> Value {
     json!({"type": "local", "command": server_command(), "environment": environment})
 }
 
-fn server_command() -> [PathBuf; 2] {
-    [peers::node(), peers::npm_command("mcp-server-everything")]
+fn server_command() -> Vec<Value> {
+    peers::local(Era::Legacy)["command"].as_array().unwrap().clone()
 }
 
 /// Starts the test of this name again where only loopback can be reached, and runs `test` there.
