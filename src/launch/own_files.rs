@@ -49,7 +49,7 @@ impl OwnFiles {
     /// The documents in those of `paths` that exist.
     pub fn read(&mut self, paths: impl IntoIterator<Item = PathBuf>) -> Vec<Value> {
         let mut documents = Vec::new();
-        for path in paths {
+        for path in IndexSet::<_>::from_iter(paths) {
             match read(&path) {
                 Ok(document) => documents.extend(document),
                 Err(error) => self.faults.push(format!(

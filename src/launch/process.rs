@@ -9,7 +9,7 @@ use std::{fs, io};
 
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream, SelectAll};
-use rustix::process::{self, Pid, Signal};
+use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
 use tokio::process::Child;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -35,17 +35,19 @@ impl Signals {
 
     /// Passes signals on until `agent` ends, and gives its exit status.
     pub async fn relay_to(&mut self, mut agent: Child) -> io::Result<u8> {
+        let id = agent.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+        let id = id.ok_or(io::ErrorKind::NotFound)?;
+        let mut changes = signal(SignalKind::child())?;
         loop {
+            stop_with(id);
             let signal = tokio::select! {
                 status = agent.wait() => return status.map(exit_status),
+                _ = changes.recv() => continue,
                 signal = self.next() => signal,
             };
             // To most agents a second Ctrl-C means "quit", and the terminal has sent them the first.
             let typed = [Signal::INT, Signal::QUIT].contains(&signal) && has_the_keyboard();
-            let id = agent.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-            if let Some(id) = id.filter(|_| !typed)
-                && let Err(error) = process::kill_process(id, signal)
-            {
+            if !typed && let Err(error) = process::kill_process(id, signal) {
                 tracing::warn!(%error, "cannot pass a signal on to the agent");
             }
         }
@@ -61,6 +63,16 @@ pub fn hide_from_agent() -> io::Result<()> {
     #[cfg(target_os = "linux")]
     process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable)?;
     Ok(())
+}
+
+/// An agent that reads Ctrl-Z as a key may stop only itself. The shell would go on waiting for
+/// valetkey, and nobody would read the terminal.
+fn stop_with(agent: Pid) {
+    let stopped =
+        process::waitid(WaitId::Pid(agent), WaitIdOptions::STOPPED | WaitIdOptions::NOHANG);
+    if matches!(stopped, Ok(Some(_))) && has_the_keyboard() {
+        _ = process::kill_current_process_group(Signal::TSTP);
+    }
 }
 
 fn exit_status(status: ExitStatus) -> u8 {

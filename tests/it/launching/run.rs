@@ -54,6 +54,13 @@ fn home_with(server: &Mock) -> Home {
     Home::new().config(json!({"mcp": {"db": server.entry()}}))
 }
 
+/// Runs a shell's `line` on a terminal of its own, whose screen is the standard output.
+#[cfg(target_os = "linux")]
+fn in_a_terminal(home: &Home, line: &str, keyboard: std::io::PipeReader) -> Process {
+    let options = ["--quiet", "--return", "--flush", "--command", line, "/dev/null"];
+    Process::spawn(home.program("script").args(options).stdin(keyboard))
+}
+
 fn empty_home() -> Home {
     Home::new().config(json!({}))
 }
@@ -157,10 +164,8 @@ async fn the_agent_has_the_terminal_and_gets_each_ctrl_c_once() {
     let home = install_program(home_with(&server), "agent", &script);
     let (keyboard, mut keys) = std::io::pipe().unwrap();
     let line = format!("exec {:?} run -- agent", env!("CARGO_BIN_EXE_valetkey"));
-    let mut terminal = home.program("script");
-    terminal.args(["--quiet", "--return", "--flush", "--command", &line, "/dev/null"]);
     keys.write_all(b"hello\n").unwrap();
-    let mut run = Run::attach(Process::spawn(terminal.stdin(keyboard))).await;
+    let mut run = Run::attach(in_a_terminal(&home, &line, keyboard)).await;
     assert_mentions(&run.process.stdout(), &["read hello"]);
 
     let agent = run.agent().await;
@@ -176,6 +181,20 @@ async fn the_agent_has_the_terminal_and_gets_each_ctrl_c_once() {
     let ran = run.process.wait().await;
     assert_eq!(ran.code, Some(4));
     assert!(!ran.stdout.contains("passed on"), "{}", ran.stdout);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn an_agent_that_stops_itself_gives_the_shell_back() {
+    let home = install_program(empty_home(), "agent", "kill -STOP $$; echo resumed; exit 5");
+    let binary = env!("CARGO_BIN_EXE_valetkey");
+    let line = format!(r#"bash -mc '{binary:?} run -- agent; echo "stopped with $?"; fg'"#);
+    let (keyboard, _keys) = std::io::pipe().unwrap();
+    let ran = in_a_terminal(&home, &line, keyboard).wait().await;
+
+    let (_, after) = ran.stdout.split_once("stopped with 148").expect(&ran.stdout);
+    assert_mentions(after, &["resumed"]);
+    assert_eq!(ran.code, Some(5));
 }
 
 #[cfg(target_os = "linux")]
