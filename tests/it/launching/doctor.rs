@@ -145,14 +145,11 @@ async fn a_sign_in_is_shown_with_its_expiry_or_with_what_it_takes() {
 async fn servers_are_checked_side_by_side() {
     // Neither lists its tools until both have been asked.
     let servers = [(); 2].map(|()| {
-        let mut asked = false;
-        Mock::http(Era::Legacy).script(move |seen| {
-            let is_first = seen.method() == "tools/list" && !std::mem::replace(&mut asked, true);
-            is_first.then_some(Answer::Hold)
-        })
+        Mock::http(Era::Legacy)
+            .script(|seen| (seen.method() == "tools/list").then_some(Answer::Hold))
     });
-    let home =
-        Home::new().config(json!({"mcp": {"a": servers[0].entry(), "b": servers[1].entry()}}));
+    let [a, b] = servers.each_ref().map(|server| server.entry_with(json!({"oauth": false})));
+    let home = Home::new().config(json!({"mcp": {"a": a, "b": b}}));
     let mut process = Process::spawn(&mut home.command(&["doctor"]));
     for held in [servers[0].held().await, servers[1].held().await] {
         held.finish_with(json!({"tools": []})).await;
