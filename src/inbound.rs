@@ -71,15 +71,23 @@ impl Door {
         })
     }
 
-    /// Refuses new calls. Answers and cancellations still get in, since calls in flight may need them.
+    /// Refuses new calls. Answers, retries and cancellations still get in, since calls in flight may need them.
     /// Returns whether any are in flight.
     pub fn stop_admitting(&self) -> bool {
         self.calls.close();
-        !self.calls.is_empty()
+        self.has_calls()
     }
 
     pub async fn calls_finished(&self) {
-        self.calls.wait().await;
+        // A call moves between the two as it asks and is answered.
+        while self.has_calls() {
+            self.gateway.parked_calls().wait().await;
+            self.calls.wait().await;
+        }
+    }
+
+    fn has_calls(&self) -> bool {
+        !self.calls.is_empty() || !self.gateway.parked_calls().is_empty()
     }
 
     /// `on_key` is called once the request has shown a good key.
@@ -140,9 +148,9 @@ impl Door {
     }
 
     /// A place among the calls in flight.
-    fn admit(&self) -> Result<TaskTrackerToken, Refusal> {
+    fn admit(&self, call: &Call) -> Result<TaskTrackerToken, Refusal> {
         let token = self.calls.token();
-        if self.calls.is_closed() {
+        if self.calls.is_closed() && call.request.param("requestState").is_none() {
             return Err(Refusal::busy("valetkey is shutting down"));
         }
         if self.calls.len() > self.most_calls {

@@ -22,6 +22,7 @@ use arc_swap::ArcSwap;
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use tower::Service;
 
 use self::follow::Follow;
@@ -81,6 +82,11 @@ impl Gateway {
 
     pub fn upstreams(&self) -> Arc<Upstreams> {
         self.upstreams.load_full()
+    }
+
+    /// The calls that have asked a modern agent something, and wait for its retry.
+    pub fn parked_calls(&self) -> &TaskTracker {
+        &self.lasting.parking.waiting
     }
 
     /// Ends every listening stream properly.

@@ -41,7 +41,7 @@ struct Place {
 
 impl Relay {
     pub fn start(door: &Arc<Door>, call: Call, key: &Key) -> Result<Self, Refusal> {
-        let mut place = Place { registered: None, _token: door.admit()? };
+        let mut place = Place { registered: None, _token: door.admit(&call)? };
         let (caller, id) = (call.caller.clone(), call.request.id().cloned());
         let (is_legacy, is_listening) = (call.era() == Era::Legacy, call.method == Method::Listen);
 

@@ -11,7 +11,8 @@ use futures_util::{Stream, StreamExt, stream};
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::layer::{Stack, Stage};
 use crate::mcp::{Call, Era, Event, Events, Failure, Json, KeyId, Message, Method, Outcome};
@@ -34,6 +35,8 @@ pub struct Parking {
     prefix: String,
     /// By handle, oldest first.
     calls: Mutex<IndexMap<String, Parked>>,
+    /// Counts them for a shutdown, which waits for them as for any call that has begun.
+    pub waiting: TaskTracker,
 }
 
 struct Parked {
@@ -41,6 +44,7 @@ struct Parked {
     question: Question,
     rest: Events,
     _expiry: AbortOnDropHandle<()>,
+    _counted: TaskTrackerToken,
 }
 
 /// What a retry must have in common with the call.
@@ -125,7 +129,13 @@ impl Parking {
         });
         calls.insert(
             handle,
-            Parked { ticket, question, rest, _expiry: AbortOnDropHandle::new(expiry) },
+            Parked {
+                ticket,
+                question,
+                rest,
+                _expiry: AbortOnDropHandle::new(expiry),
+                _counted: self.waiting.token(),
+            },
         );
         Event::Final(answer)
     }
@@ -149,7 +159,14 @@ impl Parking {
 
 impl Default for Parking {
     fn default() -> Self {
-        Self { prefix: format!("parked-{:08x}-", rand::random::<u32>()), calls: Mutex::default() }
+        // Closed, so that waiting on it ends whenever it is empty.
+        let waiting = TaskTracker::new();
+        waiting.close();
+        Self {
+            prefix: format!("parked-{:08x}-", rand::random::<u32>()),
+            calls: Mutex::default(),
+            waiting,
+        }
     }
 }
 

@@ -142,32 +142,40 @@ async fn try_legacy(terms: &Terms, route: Route) -> Result<(Handle, Greeting), F
     Ok((connection, greeting))
 }
 
-/// Silence comes from a legacy server or from one that is still starting, and `initialize` tells which.
 async fn try_modern(terms: &Terms) -> Result<(Handle, Greeting), Fault> {
     let connection = dial(terms, Route::Modern).await?;
-    let greeting = 'greeting: {
-        let discovery = discover(&connection, terms).shared();
-        if let Ok(greeting) = timeout(DISCOVER_PATIENCE, discovery.clone()).await {
-            break 'greeting Some(greeting?);
-        }
-        tokio::select! {
-            biased;
-            Ok(_) = discovery.clone() => None,
-            greeting = initialize(&connection, terms) => match greeting {
-                // A slow server that is only modern: its answer is still to come.
-                Err(fault) if fault.is_refusal() => Some(discovery.await?),
-                greeting => Some(greeting?),
-            },
-        }
-    };
-    if let Some(greeting) = greeting {
+    if let Some(greeting) = discover_or_initialize(&connection, terms).await? {
         return Ok((connection, greeting));
     }
-    // It is modern after all, but `initialize` may have switched this connection to legacy.
     drop(connection);
     let connection = dial(terms, Route::Modern).await?;
     let greeting = discover(&connection, terms).await?;
     Ok((connection, greeting))
+}
+
+/// `None` if the server is modern after all, but `initialize` may have made this connection legacy.
+async fn discover_or_initialize(
+    connection: &Handle,
+    terms: &Terms,
+) -> Result<Option<Greeting>, Fault> {
+    let discovery = discover(connection, terms).shared();
+    match timeout(DISCOVER_PATIENCE, discovery.clone()).await {
+        // The process is there and understood the question, so another need not be started.
+        Ok(Err(refusal @ Fault::Refused { .. })) if terms.peer.is_local() => {
+            initialize(connection, terms).await.map(Some).map_err(|_| refusal)
+        }
+        Ok(greeting) => greeting.map(Some),
+        // Silence comes from a legacy server or from one that is still starting.
+        Err(_) => tokio::select! {
+            biased;
+            Ok(_) = discovery.clone() => Ok(None),
+            greeting = initialize(connection, terms) => match greeting {
+                // A slow server that is only modern: its answer is still to come.
+                Err(fault) if fault.is_refusal() => discovery.await.map(Some),
+                greeting => greeting.map(Some),
+            },
+        },
+    }
 }
 
 async fn dial(terms: &Terms, route: Route) -> Result<Handle, Fault> {

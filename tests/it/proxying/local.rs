@@ -94,6 +94,16 @@ async fn a_failed_start_shows_the_last_lines_of_standard_error_redacted() {
 }
 
 #[tokio::test]
+async fn one_process_is_enough_to_find_that_a_server_is_legacy() {
+    let server = Mock::stdio(Era::Legacy);
+    let sidecar = Sidecar::start(only(after("echo started >> ~/starts", &server))).await;
+
+    eventually("the probe", async || !server.seen("tools/list").is_empty()).await;
+
+    assert_eq!(sidecar.home.read("starts").lines().count(), 1);
+}
+
+#[tokio::test]
 async fn a_missing_runtime_is_named() {
     for (program, runtime) in [("uvx", "needs uv"), ("npx", "Node.js"), ("my-server", "my-server")]
     {

@@ -47,13 +47,13 @@ async fn ask(server: &Mock, held: Held, method: &str, params: Value) -> (Value, 
     (retry.request.params()["inputResponses"]["q"].clone(), retry)
 }
 
-async fn able_agent(sidecar: &Sidecar, name: &str, era: Era) -> Agent {
+pub(super) async fn able_agent(sidecar: &Sidecar, name: &str, era: Era) -> Agent {
     let agent = Agent::new(&sidecar.url("/mcp"), &sidecar.key(name), era);
     agent.declaring(capabilities()).connect().await
 }
 
 /// Has a legacy server ask a modern agent, and returns the parameters of the retry.
-async fn park(agent: &Agent, server: &Mock) -> (Value, Held) {
+pub(super) async fn park(agent: &Agent, server: &Mock) -> (Value, Held) {
     let (call, held) = hold(agent, server).await;
     held.send(json!({"jsonrpc": "2.0", "id": "q", "method": ELICIT, "params": form()})).await;
     let required = call.result().await;

@@ -4,6 +4,7 @@ use futures_util::future::join_all;
 use rustix::process::Signal;
 use serde_json::json;
 
+use super::questions::{able_agent, park};
 use super::{assert_runs, failure, hold, only, routes, serve};
 use crate::harness::{Agent, Era, Mock, Sidecar, assert_mentions, eventually, is_running, text};
 
@@ -50,6 +51,20 @@ async fn a_call_in_flight_can_still_get_its_question_answered() {
     };
 
     assert_eq!(text(&tokio::join!(calling, serving).0["result"]), "done");
+    sidecar.process.wait().await.success();
+}
+
+#[tokio::test]
+async fn a_parked_call_can_still_be_resumed() {
+    let server = Mock::http(Era::Legacy);
+    let mut sidecar = serve(&server).await;
+    let agent = able_agent(&sidecar, "default", Era::Modern).await;
+    let (retry, held) = park(&agent, &server).await;
+
+    begin_shutdown(&sidecar).await;
+    held.finish("done").await;
+
+    assert_eq!(text(&agent.result("tools/call", retry).await), "done");
     sidecar.process.wait().await.success();
 }
 
