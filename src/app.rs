@@ -128,32 +128,43 @@ impl Sidecar {
         era: Era,
         max_age: Duration,
     ) -> Result<Vec<Arc<Entry>>, Failure> {
-        match self.inspect(server, era, Method::List(ListKind::Tools), max_age).await? {
+        self.tools_for(server, era, Capabilities::ALL, max_age).await
+    }
+
+    /// The same for a client that declares only `capabilities`.
+    pub async fn tools_for(
+        &self,
+        server: &str,
+        era: Era,
+        capabilities: Capabilities,
+        max_age: Duration,
+    ) -> Result<Vec<Arc<Entry>>, Failure> {
+        let method = Method::List(ListKind::Tools);
+        match self.inspect(server, era, capabilities, method, max_age).await? {
             Reply::List(listing) => Ok(listing.entries),
             _ => Ok(Vec::new()),
         }
     }
 
-    /// The answer to `initialize` or `server/discover` that the same client gets.
+    /// The answer to `initialize` or `server/discover` that a client with every capability gets.
     pub async fn hello(&self, server: &str, era: Era) -> Result<Message, Failure> {
-        Reply::last(self.inspect(server, era, Method::Discover, Duration::ZERO).await).await
+        let hello = self.inspect(server, era, Capabilities::ALL, Method::Discover, Duration::ZERO);
+        Reply::last(hello.await).await
     }
 
     async fn inspect(
         &self,
         server: &str,
         era: Era,
+        capabilities: Capabilities,
         method: Method,
         max_age: Duration,
     ) -> Result<Reply, Failure> {
         let upstream = self.gateway.upstreams().get(server).cloned();
         let upstream = upstream.ok_or_else(|| Failure::unknown("server", server))?;
         let version = if era == Era::Modern { Version::MODERN } else { Version::LATEST_LEGACY };
-        let caller = Caller::inside(
-            Principal::new("", "inside", None),
-            Some(server.into()),
-            Capabilities::ALL,
-        );
+        let caller =
+            Caller::inside(Principal::new("", "inside", None), Some(server.into()), capabilities);
         let request = Message::request(method.name(), Object::default());
         let call = Call::new(method, request, Caller { version, ..caller }.into());
         upstream.call(Call { max_age, ..call }).await

@@ -29,7 +29,7 @@ pub struct Lock {
 pub struct Offer {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instructions: Option<String>,
-    /// By name. A server of both eras can describe a tool in two ways.
+    /// By name. A server can describe a tool differently to different clients.
     #[serde(serialize_with = "write_tools", deserialize_with = "read_tools")]
     tools: BTreeMap<String, BTreeSet<Canonical>>,
 }

@@ -16,9 +16,16 @@ use crate::cli::output::{self, BAD, BOLD, DIM, GOOD, PLAIN, paint};
 use crate::config::{self, Config, Flags, Settings};
 use crate::credentials::Store;
 use crate::files;
-use crate::mcp::{Era, Failure, code};
+use crate::mcp::{Capabilities, Era, Failure, code};
 use crate::policy::{Canonical, Difference, Lock, Offer};
 use crate::telemetry::{self, Output};
+
+/// A server can list other tools in each era, and to a client that cannot answer its questions.
+const READERS: [(Era, Capabilities); 3] = [
+    (Era::Modern, Capabilities::ALL),
+    (Era::Legacy, Capabilities::ALL),
+    (Era::Legacy, Capabilities::NONE),
+];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -121,21 +128,21 @@ impl Survey {
     }
 }
 
-/// All that `server` shows to agents of either era.
+/// All that `server` shows to the [`READERS`].
 async fn offer(sidecar: &Sidecar, server: &str) -> Result<Offer, Failure> {
     let mut offer = Offer::default();
-    for era in [Era::Modern, Era::Legacy] {
-        let tools = match sidecar.tools(server, era, Duration::ZERO).await {
+    for (era, capabilities) in READERS {
+        let tools = match sidecar.tools_for(server, era, capabilities, Duration::ZERO).await {
             Err(Failure::Invalid { code: code::METHOD_NOT_FOUND, .. }) => Vec::new(),
             tools => tools?,
         };
         let definitions =
             tools.iter().filter_map(|it| Canonical::parse(&it.definition.to_string()));
         definitions.for_each(|definition| offer.add_tool(definition));
-        let hello = sidecar.hello(server, era).await?;
-        let instructions = hello.result().and_then(|result| result.get_str("instructions"));
-        offer.instructions = offer.instructions.take().or(instructions.map(String::from));
     }
+    let hello = sidecar.hello(server, Era::Modern).await?;
+    let instructions = hello.result().and_then(|result| result.get_str("instructions"));
+    offer.instructions = instructions.map(String::from);
     Ok(offer)
 }
 

@@ -75,6 +75,9 @@ async fn the_example_for_ci_keeps_an_agent_to_its_repositories_and_branches() {
         let agent = sidecar.connect("ci", path, Era::Modern).await;
         assert_eq!(agent.list("resources/list", "resources", "uri").await, [""; 0]);
         agent.error("resources/read", json!({"uri": "repo://a/b"})).await;
+        let reference = json!({"type": "ref/resource", "uri": "repo://a/b"});
+        agent.error("completion/complete", json!({"ref": reference})).await;
+        agent.listen(&["repo://a/b"]).await;
     }
-    assert!(github.seen("resources/read").is_empty());
+    assert!(!github.all_seen().iter().any(|seen| seen.body.contains("repo://")));
 }

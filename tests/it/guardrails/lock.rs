@@ -105,6 +105,22 @@ async fn changed_instructions_and_servers_that_are_not_in_the_lock_are_held_back
 }
 
 #[tokio::test]
+async fn a_tool_that_is_described_by_what_the_client_can_do_is_locked_in_both_forms() {
+    let server = notes(Era::Modern).script(|seen| {
+        let asks = seen.method() == "tools/list" && seen.body.contains("elicitation");
+        asks.then(|| Answer::Result(tools("Asks which note to read.")))
+    });
+    let sidecar = locked(json!({"mcp": {"db": server.entry()}})).await.serve().await;
+
+    assert_mentions(&sidecar.home.read("mcp.lock"), &["Asks which note", "Reads a note"]);
+    for era in Era::BOTH {
+        for agent in [sidecar.agent(era).await, Route::Merged.connect(&sidecar, "db", era).await] {
+            assert_eq!(agent.tools().await, ["db_read", "db_write"]);
+        }
+    }
+}
+
+#[tokio::test]
 async fn check_shows_the_differences_and_writes_nothing() {
     let server = notes(Era::Modern);
     let home = Home::new().config(json!({"mcp": {"db": server.entry()}, "tools": {"db": false}}));

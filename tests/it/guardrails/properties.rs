@@ -113,10 +113,7 @@ async fn exactly_the_calls_that_the_rules_allow_reach_a_server_and_lists_agree_w
                 let context = format!("seed {seed}, {route:?}, {era:?}, {name}: {:#}", case.config);
                 let on: Vec<_> =
                     TOOLS.into_iter().filter(|it| case.rule(name, it).is_some()).collect();
-                let path =
-                    if route == Route::Direct { format!("/mcp/{name}") } else { "/mcp".into() };
-                let agent = Agent::new(&sidecar.url(&path), &sidecar.key("default"), era);
-                let agent = agent.declaring(json!({"elicitation": {}})).connect().await;
+                let agent = route.connect(&sidecar, name, era).await;
                 let mut listed = shown(&agent, route, name, searches).await;
                 listed.sort_by_key(|name| TOOLS.iter().position(|it| it == name));
                 assert_eq!(listed, on, "{context}");

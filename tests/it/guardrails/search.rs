@@ -1,4 +1,5 @@
 use super::*;
+use crate::harness::{Home, eventually};
 
 fn tool(name: &str, description: &str) -> Value {
     let schema = json!({"type": "object", "properties": {"postalCode": {"type": "string"}}});
@@ -63,10 +64,7 @@ async fn search_returns_five_tools_and_follows_the_rules_and_the_lists_as_they_c
 
     server.set_tools(&["go_x"]);
     server.notify("notifications/tools/list_changed", json!({})).await;
-    crate::harness::eventually("the new tool", async || {
-        names(&search(&agent, "x").await) == ["db__go_x"]
-    })
-    .await;
+    eventually("the new tool", async || names(&search(&agent, "x").await) == ["db__go_x"]).await;
     assert_eq!(text(&agent.call("use_tool", json!({"name": "db__go_x"})).await), "ran go_x");
 }
 
@@ -94,7 +92,7 @@ async fn a_wrong_use_of_the_two_tools_says_what_they_take() {
 async fn without_search_and_on_one_servers_endpoint_the_two_tools_do_not_exist() {
     let server = Mock::http(Era::Modern);
     let config = json!({"mcp": {"db": server.entry()}, "agent": {"claude": {"search": true}}});
-    let home = crate::harness::Home::new().config(config).env("VALETKEY_AGENTS", "default,claude");
+    let home = Home::new().config(config).env("VALETKEY_AGENTS", "default,claude");
     let sidecar = home.serve().await;
 
     for (agent, path, echo) in [("default", "/mcp", "db_echo"), ("claude", "/mcp/db", "echo")] {

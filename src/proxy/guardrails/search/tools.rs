@@ -14,7 +14,7 @@ const LONGEST_QUERY: usize = 1000;
 pub fn search_tool(servers: &[&str]) -> Arc<Entry> {
     let description = format!(
         "Finds tools of these servers: {}. Returns the best matches with their input schemas. \
-         Call one with {USE_TOOL}.",
+         Call one with {USE_TOOL}. It matches words, so if none fits, try synonyms.",
         if servers.is_empty() { "none".to_owned() } else { servers.join(", ") }
     );
     let query =
