@@ -17,7 +17,9 @@ mod unmatched;
 mod verdict;
 mod view;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::HashMap;
 
 pub use self::arguments::{ArgumentLimit, Breach};
 pub use self::canonical::Canonical;

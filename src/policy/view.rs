@@ -1,7 +1,8 @@
 //! The rules as one agent meets them at each server.
 
-use std::collections::HashMap;
 use std::sync::LazyLock;
+
+use foldhash::HashMap;
 
 use super::glob::{Glob, GlobList};
 use super::pattern::Pattern;

@@ -20,6 +20,11 @@ pub(super) use self::budget::{Budgets, Ledgers};
 pub(super) use self::locked::Locked;
 pub(super) use self::search::Search;
 use crate::mcp::{Call, Failure};
+use crate::policy::{Limits, Verdict};
+
+fn limits(call: &Call) -> Option<&Arc<Limits>> {
+    call.extensions.get().and_then(Verdict::limits)
+}
 
 /// Ends `call` under `rule`. `reason` is for the model, and reads on from the tool's name.
 fn refuse(call: &Call, rule: &Arc<str>, reason: impl Display) -> Failure {

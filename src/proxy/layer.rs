@@ -12,6 +12,11 @@ use crate::mcp::{Call, Failure, Outcome, Reply};
 
 /// One feature. It may answer the call, or hand it to `next` and change the reply.
 pub trait Stage: Send + Sync + 'static {
+    /// Other calls go straight to the next stage, at no cost.
+    fn concerns(&self, _: &Call) -> bool {
+        true
+    }
+
     fn call(&self, call: Call, next: &Stack) -> impl Future<Output = Outcome> + Send;
 }
 
@@ -55,7 +60,10 @@ impl Stack {
 
 impl<S: Stage> Handler for Staged<S> {
     fn handle(&self, call: Call) -> BoxFuture<'_, Outcome> {
-        self.stage.call(call, &self.next).boxed()
+        match self.stage.concerns(&call) {
+            true => self.stage.call(call, &self.next).boxed(),
+            false => self.next.call(call),
+        }
     }
 }
 

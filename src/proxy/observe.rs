@@ -21,11 +21,12 @@ struct Observation {
 }
 
 impl Stage for Observe {
+    /// Notifications, and a legacy agent's GET and DELETE, are not calls.
+    fn concerns(&self, call: &Call) -> bool {
+        call.request.id().is_some()
+    }
+
     async fn call(&self, mut call: Call, next: &Stack) -> Outcome {
-        // Notifications, and a legacy agent's GET and DELETE, are not calls.
-        if call.request.id().is_none() {
-            return next.call(call).await;
-        }
         let mut observation = Observation::start(&mut call);
         Ok(match next.call(call).await? {
             Reply::Stream(events) => {

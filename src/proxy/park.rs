@@ -58,10 +58,11 @@ struct Ticket {
 }
 
 impl Stage for Park {
+    fn concerns(&self, call: &Call) -> bool {
+        call.era() == Era::Modern && call.method != Method::Listen
+    }
+
     async fn call(&self, call: Call, next: &Stack) -> Outcome {
-        if call.era() == Era::Legacy || call.method == Method::Listen {
-            return next.call(call).await;
-        }
         let ticket = Ticket::of(&call, &self.server);
         let token = call.request.meta_value(meta::PROGRESS_TOKEN).cloned();
         let state = call.request.param_str("requestState");

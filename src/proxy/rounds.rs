@@ -22,10 +22,11 @@ pub struct Rounds {
 }
 
 impl Stage for Rounds {
+    fn concerns(&self, call: &Call) -> bool {
+        call.method.may_require_input() && (call.era() == Era::Legacy || call.rounds_below)
+    }
+
     async fn call(&self, call: Call, next: &Stack) -> Outcome {
-        if !(call.method.may_require_input() && (call.era() == Era::Legacy || call.rounds_below)) {
-            return next.call(call).await;
-        }
         match next.call(call.clone()).await? {
             Reply::Final(answer) if !answer.requires_input() => Ok(Reply::Final(answer)),
             first => {

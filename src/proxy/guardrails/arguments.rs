@@ -1,15 +1,19 @@
 //! Refuses a call whose arguments break their limits, and tells the model what is allowed.
 
-use super::refuse;
+use super::{limits, refuse};
 use crate::mcp::{Call, Failure, Json, Outcome};
-use crate::policy::{ArgumentLimit, Verdict};
+use crate::policy::ArgumentLimit;
 use crate::proxy::layer::{Stack, Stage};
 
 pub struct Arguments;
 
 impl Stage for Arguments {
+    fn concerns(&self, call: &Call) -> bool {
+        limits(call).is_some()
+    }
+
     async fn call(&self, call: Call, next: &Stack) -> Outcome {
-        if let Some(limits) = call.extensions.get().and_then(Verdict::limits) {
+        if let Some(limits) = limits(&call) {
             check(&call, &limits.arguments)?;
         }
         next.call(call).await

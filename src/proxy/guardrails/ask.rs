@@ -38,6 +38,10 @@ pub(super) fn asking_rule(call: &Call) -> Option<&Arc<str>> {
 }
 
 impl Stage for Ask {
+    fn concerns(&self, call: &Call) -> bool {
+        asking_rule(call).is_some()
+    }
+
     async fn call(&self, call: Call, next: &Stack) -> Outcome {
         let Some(rule) = asking_rule(&call).cloned() else { return next.call(call).await };
         let question = self.question(&call).map_err(|reason| refuse(&call, &rule, reason))?;

@@ -10,9 +10,9 @@ use tracing::warn;
 
 use super::ask::asking_rule;
 use super::ledger::{self, Ledger, Refusal};
-use super::refuse;
+use super::{limits, refuse};
 use crate::mcp::{Call, Failure, Outcome, Principal};
-use crate::policy::{Budget, Limits, Verdict};
+use crate::policy::{Budget, Limits};
 use crate::proxy::layer::{Stack, Stage};
 
 pub struct Budgets(pub Arc<Ledgers>);
@@ -29,19 +29,12 @@ pub struct Ledgers {
 }
 
 impl Stage for Budgets {
-    async fn call(&self, call: Call, next: &Stack) -> Outcome {
-        match call.extensions.get().and_then(Verdict::limits) {
-            Some(limits) if !limits.budgets.is_empty() => {
-                let limits = limits.clone();
-                Box::pin(self.charge(call, limits, next)).await
-            }
-            _ => next.call(call).await,
-        }
+    fn concerns(&self, call: &Call) -> bool {
+        limits(call).is_some_and(|limits| !limits.budgets.is_empty())
     }
-}
 
-impl Budgets {
-    async fn charge(&self, call: Call, limits: Arc<Limits>, next: &Stack) -> Outcome {
+    async fn call(&self, call: Call, next: &Stack) -> Outcome {
+        let limits = limits(&call).cloned().unwrap_or_default();
         let (holder, now) = (call.caller.principal.clone(), SystemTime::now());
         // A call that is yet to be confirmed comes by again. Nobody is asked about one that cannot run.
         let is_final = asking_rule(&call).is_none();

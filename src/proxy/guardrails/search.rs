@@ -37,19 +37,18 @@ struct Indexed {
 }
 
 impl Stage for Search {
+    fn concerns(&self, call: &Call) -> bool {
+        call.is_merged() && self.policy.search(call.agent())
+    }
+
     async fn call(&self, call: Call, next: &Stack) -> Outcome {
-        if !(call.is_merged() && self.policy.search(call.agent())) {
-            return next.call(call).await;
-        }
         match call.method {
             Method::List(ListKind::Tools) => {
                 let servers: Vec<_> = self.servers(&call).map(|it| &**it.name()).collect();
                 let tools = vec![tools::search_tool(&servers), tools::use_tool()];
                 Ok(Reply::List(Listing::new(ListKind::Tools, tools)))
             }
-            Method::CallTool if call.name() == SEARCH_TOOL => {
-                Box::pin(self.search(call, next)).await
-            }
+            Method::CallTool if call.name() == SEARCH_TOOL => self.search(call, next).await,
             Method::CallTool if call.name() == USE_TOOL => next.call(tools::unwrap(call)?).await,
             Method::Initialize | Method::Discover => {
                 Ok(next.call(call).await?.each_message(tools::introduce))
