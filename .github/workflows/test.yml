@@ -28,7 +28,12 @@ jobs:
         with:
           micromamba-binary-path: /usr/local/bin/micromamba
           init-shell: none
-      - run: rustup component add clippy rustfmt
+      - name: Add what the image lacks
+        run: |
+          rustup component add clippy rustfmt
+          apt-get update --quiet
+          apt-get install --quiet --yes --no-install-recommends iproute2 procps python3-venv
+          git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: .ci/run
       - name: Images, Kubernetes, real agents and the browser
         if: github.event_name != 'pull_request'
