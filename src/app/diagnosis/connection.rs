@@ -52,7 +52,7 @@ impl Attempt {
             (None, Ok(_)) => Step::ok("connection", "it answered"),
             (None, Err(cause)) => Step::failed("connection", cause).fix(match server.remote() {
                 Some(_) => format!(
-                    "check that the server is running, and its address and headers ({})",
+                    "check that the server is running, and its address and credentials ({})",
                     server.origin
                 ),
                 None => format!(

@@ -58,7 +58,10 @@ fn remedy(server: &Server, offer: &Offered) -> String {
         .oauth()
         .is_some_and(|oauth| oauth.client_id.is_some() || oauth.client_metadata_url.is_some());
     match offer {
-        Ok(None) => format!("give the entry ({origin}) the header that the server's manual names"),
+        Ok(None) => format!(
+            "give the entry ({origin}) the header that the server's manual names, \
+             or set `oauth.issuer` and run `valetkey auth {name}`"
+        ),
         Ok(Some(Offer { registration: false, .. })) if !has_client => format!(
             "register a client with the issuer, put its id in `oauth.clientId` ({origin}), \
              and run `valetkey auth {name}`"
