@@ -41,6 +41,14 @@ pub fn warnings(config: &Config, reports: &[Report]) -> Vec<String> {
     config.warnings.iter().cloned().chain(unmatched).collect()
 }
 
+/// What `agent` gets of a listed tool, by the rules and by `mcp.lock`.
+pub fn verdict(config: &Config, agent: &str, server: &str, tool: &Entry) -> Verdict {
+    let verdict = config.policy.decide(agent, server, &tool.name, tool.read_only);
+    let lacks = |lock: &Lock| !lock.has_tool(server, &tool.definition.to_string());
+    let is_held_back = verdict.allows() && config.lock.as_deref().is_some_and(lacks);
+    if is_held_back { Verdict::held_back() } else { verdict }
+}
+
 async fn examine(sidecar: &Sidecar, server: &Server, agent: &str, report: &mut Report) {
     let config = sidecar.config();
     report.add(definition::rules(&config.policy, server, agent));
@@ -60,13 +68,7 @@ async fn examine(sidecar: &Sidecar, server: &Server, agent: &str, report: &mut R
     report.add(attempt.step(server, sidecar.settings()));
     match attempt.tools {
         Ok(tools) => {
-            let decide = |tool: &Entry| {
-                let verdict = config.policy.decide(agent, &server.name, &tool.name, tool.read_only);
-                let lacks =
-                    |lock: &Lock| !lock.has_tool(&server.name, &tool.definition.to_string());
-                let is_held_back = verdict.allows() && config.lock.as_deref().is_some_and(lacks);
-                if is_held_back { Verdict::held_back() } else { verdict }
-            };
+            let decide = |tool: &Entry| verdict(&config, agent, &server.name, tool);
             report.list(
                 tools.iter().map(|tool| Tool::new(&tool.name, &decide(tool))).collect(),
                 agent,

@@ -148,9 +148,7 @@ async fn examine(
         upstream::State::Down { cause, .. } => (Condition::Failing(cause), None),
         upstream::State::Up => match tools::listed(api, name, tools::RECENT, PATIENCE).await {
             Some(Ok(tools)) => {
-                let verdicts = tools
-                    .iter()
-                    .map(|it| config.policy.decide(agent, name, &it.name, it.read_only));
+                let verdicts = tools.iter().map(|it| diagnosis::verdict(config, agent, name, it));
                 let on = verdicts.filter(|verdict| verdict.allows()).count();
                 (Condition::Connected, Some(Count { on, total: tools.len() }))
             }

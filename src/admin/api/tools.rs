@@ -15,9 +15,11 @@ use super::audience::Audience;
 use super::{Api, Body, listing, redacted};
 use crate::admin::error::Result;
 use crate::admin::rules::{self, Lines, Section};
+use crate::app::diagnosis::verdict;
 use crate::config::Config;
 use crate::mcp::{Entry, Era, Failure, code};
 use crate::policy::{Access, Verdict};
+use crate::upstream;
 
 /// A list of this age is not read again, unless the server has said that it changed.
 pub const RECENT: Duration = Duration::from_secs(30);
@@ -31,6 +33,8 @@ pub struct Typed {
 
 #[derive(Serialize)]
 struct Tool<'a> {
+    #[serde(skip)]
+    entry: &'a Entry,
     name: &'a str,
     description: Cow<'a, str>,
     read_only: bool,
@@ -99,11 +103,14 @@ async fn effect(
     let (entries, problem) = match listed(api, name, RECENT, PATIENCE).await {
         Some(Ok(entries)) => (entries, None),
         Some(Err(Failure::Unknown { .. })) => (Vec::new(), Some(format!("{name} is off"))),
+        Some(Err(_)) if needs_sign_in(api, name) => {
+            (Vec::new(), Some(format!("sign in to {name} to see them")))
+        }
         Some(Err(failure)) => (Vec::new(), Some(failure.to_string())),
         None => (Vec::new(), Some(format!("{name} has not sent its list yet"))),
     };
     let viewer = audience.viewer(&config, name);
-    let decide = |it: &Entry| config.policy.decide(viewer, name, &it.name, it.read_only);
+    let decide = |it: &Entry| verdict(&config, viewer, name, it);
     let tools: Vec<_> = entries.iter().map(|entry| Tool::new(entry, decide(entry))).collect();
     let mut notes = Vec::new();
     if problem.is_none() {
@@ -112,6 +119,12 @@ async fn effect(
         notes.extend(exceptions(&config, name, audience, &tools));
     }
     redacted(&json!({"rules": rules, "tools": tools, "problem": problem, "notes": notes}))
+}
+
+/// The failure's own text would send the person to a terminal.
+fn needs_sign_in(api: &Api, server: &str) -> bool {
+    let state = api.sidecar.status(server).unwrap_or_default().state;
+    matches!(state, upstream::State::Down { needs_sign_in: true, .. })
 }
 
 /// A mistyped "off" rule leaves its tool on.
@@ -134,8 +147,7 @@ fn overruled(lines: &Lines, tools: &[Tool]) -> Vec<String> {
 /// An agent's own rules come before those for every agent.
 fn exceptions(config: &Config, server: &str, audience: &Audience, tools: &[Tool]) -> Vec<String> {
     let exception = |agent| {
-        let keeps =
-            |it: &&Tool| config.policy.decide(agent, server, it.name, it.read_only).allows();
+        let keeps = |it: &&Tool| verdict(config, agent, server, it.entry).allows();
         let kept = tools.iter().filter(|tool| tool.is_off()).find(keeps)?;
         Some(format!("the rules of {agent} itself leave {} on", kept.name))
     };
@@ -153,6 +165,7 @@ impl<'a> Tool<'a> {
         };
         let description = entry.definition.get_str("description").unwrap_or_default();
         Self {
+            entry,
             name: &entry.name,
             description,
             read_only: entry.read_only,

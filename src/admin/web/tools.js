@@ -60,7 +60,7 @@ function draw({ tools, problem, notes }) {
   redraw(byId("tool-count"), problem ? "Tools unknown" : `${on} of ${tools.length} on`);
   redraw(byId("rule-notes"), ...notes.map((note) => el("li", {}, sentence(note))));
   if (rows.length) redraw(byId("tool-list"), ...rows);
-  else if (problem) redraw(byId("tool-list"), emptyState("The tools cannot be listed, but rules can be saved", problem));
+  else if (problem) redraw(byId("tool-list"), emptyState("The tools cannot be listed, but rules can be saved", sentence(problem)));
   else if (tools.length) redraw(byId("tool-list"), emptyState("No tool matches", "Try another filter."));
   else redraw(byId("tool-list"), emptyState("This server has no tools", "Rules also reach those that it adds later."));
 }

@@ -23,6 +23,7 @@ async fn a_sign_in_and_a_sign_out_count_at_once() {
     let (sidecar, page) = serve(&home(json!({}))).await;
     page.ok("POST servers", json!({"name": "acme", "url": vendor.url("/mcp")})).await;
     page.row_becomes("acme", "needs_sign_in").await;
+    assert_eq!(page.get("servers/acme/tools").await["problem"], "sign in to acme to see them");
     let claude = sidecar.connect("claude", "/mcp", Era::Modern).await;
 
     sign_in(&page).await;

@@ -118,3 +118,17 @@ async fn a_mistake_names_its_line_and_saves_nothing() {
     }
     assert_eq!(page.get("servers/notes/tools").await["rules"], "");
 }
+
+#[tokio::test]
+async fn a_tool_that_the_lock_holds_back_is_shown_as_off() {
+    let notes = Mock::http(Era::Legacy).tools(&["read"]);
+    let home = home(json!({"mcp": {"notes": notes.entry()}}));
+    home.run(&["lock"]).await.success();
+    notes.set_tools(&["new", "read"]);
+    let (_sidecar, page) = serve(&home).await;
+
+    let effect = page.get("servers/notes/tools").await;
+    assert_eq!(accesses(&effect), ["off", "on"]);
+    assert_mentions(effect["tools"][0]["rule"].as_str().unwrap(), &["mcp.lock"]);
+    assert_eq!(page.row("notes", "").await["tools"], json!({"on": 1, "total": 2}));
+}
