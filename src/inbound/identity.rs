@@ -26,8 +26,14 @@ const MAX_REMEMBERED: usize = 4096;
 /// The agents of one configuration that have an `identity`.
 pub struct Identities {
     by_issuer: HashMap<String, Trusted>,
-    /// By the token's hash, with the second from which it must be checked again.
-    remembered: RwLock<HashMap<[u8; 32], (Arc<Verified>, u64)>>,
+    /// By the token's hash.
+    remembered: RwLock<HashMap<[u8; 32], Remembered>>,
+}
+
+struct Remembered {
+    verified: Arc<Verified>,
+    /// The second from which the token must be checked again.
+    until: u64,
 }
 
 struct Trusted {
@@ -79,7 +85,7 @@ impl Identities {
             return Err(Refusal::TooLong);
         }
         let (hash, now) = (<[u8; 32]>::from(Sha256::digest(token)), get_current_timestamp());
-        if let Some((verified, until)) = self.remembered.read().get(&hash)
+        if let Some(Remembered { verified, until }) = self.remembered.read().get(&hash)
             && now < *until
         {
             return Ok(verified.clone());
@@ -98,7 +104,8 @@ impl Identities {
         if remembered.len() >= MAX_REMEMBERED {
             remembered.clear();
         }
-        remembered.insert(hash, (verified.clone(), verified.expires.min(now + RECHECK_SECONDS)));
+        let until = verified.expires.min(now + RECHECK_SECONDS);
+        remembered.insert(hash, Remembered { verified: verified.clone(), until });
         Ok(verified)
     }
 

@@ -17,7 +17,7 @@ fn config(issuer: &Issuer) -> Value {
 
 async fn status(sidecar: &Sidecar, token: &str) -> u16 {
     let agent = Agent::new(&sidecar.url("/mcp"), token, Era::Modern);
-    agent.begin("tools/list", json!({})).await.status.into()
+    agent.begin("tools/list", json!({})).await.status
 }
 
 async fn assert_refused(sidecar: &Sidecar, token: &str, reason: &str) {
