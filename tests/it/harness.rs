@@ -10,9 +10,7 @@
 //! assert_eq!(text(&agent.call("db_find", json!({})).await), "ran find");
 //! ```
 //!
-//! Everything panics on failure, waits at most [`PATIENCE`], and stops when it is dropped.
-
-#![allow(dead_code, unused_imports)]
+//! Everything panics on failure, waits at most a minute, and stops when it is dropped.
 
 mod agent;
 mod events;
@@ -36,7 +34,7 @@ pub use self::mock::{Answer, Held, Mock, Seen};
 pub use self::process::{Process, Ran, is_running};
 pub use self::sidecar::Sidecar;
 pub use self::site::{Authority, Site, client};
-pub use self::wait::{PATIENCE, eventually, soon};
+pub use self::wait::{eventually, soon};
 
 /// The two families of MCP revisions: with a handshake and sessions, and without.
 #[derive(Clone, Copy, Debug, PartialEq)]

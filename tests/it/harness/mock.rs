@@ -132,8 +132,7 @@ impl Mock {
 
     /// The ids of the processes that were started for a local mock, oldest first.
     pub fn pids(&self) -> Vec<u32> {
-        let Transport::Stdio(pipes) = &self.transport else { panic!("a remote mock has no pids") };
-        pipes.pids()
+        self.pipes().pids()
     }
 
     /// Everything that has arrived, in order.
@@ -153,11 +152,22 @@ impl Mock {
         std::mem::take(&mut state.runs)
     }
 
-    /// Kills the newest process of a local mock, and returns its id.
-    pub fn kill(&self) -> u32 {
-        let pid = *self.pids().last().unwrap();
-        kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), Signal::KILL).unwrap();
-        pid
+    /// Those of [`Mock::pids`] that still have their standard input open.
+    pub fn running(&self) -> Vec<u32> {
+        self.pids().into_iter().filter(|pid| self.pipes().is_open(*pid)).collect()
+    }
+
+    /// Kills the running processes of a local mock.
+    pub fn kill(&self) {
+        for pid in self.running() {
+            // It may have ended a moment ago.
+            let _ = kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), Signal::KILL);
+        }
+    }
+
+    fn pipes(&self) -> &Pipes {
+        let Transport::Stdio(pipes) = &self.transport else { panic!("a remote mock has no pipes") };
+        pipes
     }
 
     /// Waits for the first message of a method.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 /// How long anything may take before its test fails.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Awaits a future that must not hang.
 pub async fn soon<T>(what: &str, future: impl Future<Output = T>) -> T {

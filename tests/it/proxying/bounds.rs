@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{MIB, Pending, assert_runs, call, failure, hold, only, serve};
 use crate::harness::{
-    Agent, Answer, Era, Events, Home, Mock, Sidecar, assert_mentions, eventually, is_running, text,
+    Agent, Answer, Era, Events, Home, Mock, Sidecar, assert_mentions, eventually, text,
 };
 
 async fn serve_with(server: &Mock, setting: &str, value: usize) -> Sidecar {
@@ -123,8 +123,7 @@ async fn an_agent_that_keeps_changing_its_capabilities_piles_up_no_processes() {
         assert_runs(&agent.declaring(json!({"experimental": {"n": number}})), "echo").await;
     }
 
-    let running = || server.pids().into_iter().filter(|pid| is_running(*pid)).count();
-    eventually("idle processes to end", async || running() <= 8).await;
+    eventually("idle processes to end", async || server.running().len() <= 8).await;
 }
 
 #[tokio::test]

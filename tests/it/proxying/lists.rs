@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{assert_runs, named, routes, routes_declaring, serve};
-use crate::harness::{Answer, Era, Mock};
+use crate::harness::{Answer, Era, Mock, eventually};
 
 fn tool(name: &str) -> Value {
     json!({"name": name, "inputSchema": {"type": "object"}})
@@ -127,7 +127,7 @@ async fn a_tool_that_appears_unannounced_can_be_called_but_wrong_names_do_not_fl
     agent.tools().await;
 
     server.set_tools(&["new"]);
-    crate::harness::eventually("the new tool", async || {
+    eventually("the new tool", async || {
         agent.request("tools/call", json!({"name": "db_new"})).await["result"].is_object()
     })
     .await;

@@ -177,8 +177,7 @@ async fn sessions_that_are_opened_and_dropped_pile_up_no_processes() {
     }
 
     assert!(server.pids().len() <= 3, "{:?}", server.pids());
-    let running = || server.pids().into_iter().filter(|pid| is_running(*pid)).count();
-    eventually("one process to be left", async || running() == 1).await;
+    eventually("one process to be left", async || server.running().len() == 1).await;
 }
 
 #[tokio::test]

@@ -179,3 +179,19 @@ async fn the_filesystem_server_reads_its_folder_and_an_agents_roots_widen_it_onl
         }
     }
 }
+
+#[tokio::test]
+#[ignore = "needs .ci/install/peers-mcp"]
+async fn a_legacy_task_is_started_followed_and_collected_on_the_servers_own_endpoint() {
+    let sidecar = Sidecar::start(only(peers::local(Era::Legacy))).await;
+    let agent = sidecar.connect("default", "/mcp/db", Era::Legacy).await;
+    assert!(agent.greeting["capabilities"]["tasks"].is_object(), "{}", agent.greeting);
+
+    let params =
+        json!({"name": "simulate-research-query", "arguments": {"topic": "keys"}, "task": {}});
+    let started = agent.result("tools/call", params).await;
+
+    let task = json!({"taskId": started["task"]["taskId"]});
+    assert_eq!(agent.result("tasks/get", task.clone()).await["taskId"], task["taskId"]);
+    assert_mentions(text(&agent.result("tasks/result", task).await), &["keys"]);
+}

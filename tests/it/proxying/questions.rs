@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{call, failure, hold, named, only, routes_declaring, serve};
-use crate::harness::{Agent, Answer, Era, Held, Home, Mock, Sidecar, text};
+use crate::harness::{Agent, Answer, Era, Held, Home, Mock, Sidecar, eventually, text};
 
 const ELICIT: &str = "elicitation/create";
 
@@ -171,7 +171,7 @@ async fn a_question_outside_any_call_goes_to_the_agents_listening_stream() {
     let question = events.until("roots/list").await;
     agent.reply(&question, answer(&question)).await;
 
-    crate::harness::eventually("the answer", async || {
+    eventually("the answer", async || {
         server.all_seen().iter().any(|seen| seen.message["result"] == answer(&question))
     })
     .await;
@@ -201,7 +201,7 @@ async fn a_parked_call_belongs_to_one_key_and_one_request_and_is_resumed_once() 
     assert_refused(&owner, changed("requestState", json!("made-up"))).await;
 
     let resumed = super::Pending::start(&owner, "tools/call", retry.clone());
-    crate::harness::eventually("the answer", async || {
+    eventually("the answer", async || {
         server.all_seen().iter().any(|seen| seen.message["result"]["action"] == "decline")
     })
     .await;

@@ -176,3 +176,17 @@ async fn the_type_sse_skips_the_trying_and_every_request_has_the_credential() {
         assert_eq!(seen.header("x-api-key"), Some("k-0123456789"));
     }
 }
+
+#[tokio::test]
+async fn a_redirect_within_the_origin_is_followed() {
+    // Python frameworks answer a missing slash at the end in this way.
+    let server = Mock::http(Era::Legacy).script(|seen| {
+        let redirect = (StatusCode::TEMPORARY_REDIRECT, [("location", "/mcp/")]);
+        (seen.path == "/mcp").then(|| Answer::http(redirect))
+    });
+    let sidecar = serve(&server).await;
+
+    assert_runs(&sidecar.agent(Era::Legacy).await, "echo").await;
+
+    assert_eq!(server.take_runs().len(), 1);
+}

@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Seen;
 use super::outlet::{Framing, Outlet};
 use super::state::Shared;
-use crate::harness::process::whole_lines;
+use crate::harness::process::{is_running, whole_lines};
 use crate::harness::repository;
 use crate::harness::wait::PAUSE;
 
@@ -38,6 +38,10 @@ impl Pipes {
     pub fn pids(&self) -> Vec<u32> {
         pids(self.folder.path())
     }
+
+    pub fn is_open(&self, pid: u32) -> bool {
+        self.folder.path().join(format!("{pid}.in")).exists()
+    }
 }
 
 fn pids(folder: &Path) -> Vec<u32> {
@@ -49,19 +53,25 @@ async fn accept(folder: PathBuf, shared: Arc<Shared>) {
     let mut processes = JoinSet::new();
     loop {
         for pid in pids(&folder).into_iter().skip(processes.len()) {
-            processes.spawn(converse(folder.join(pid.to_string()), shared.clone()));
+            processes.spawn(converse(pid, folder.join(pid.to_string()), shared.clone()));
         }
         sleep(PAUSE).await;
     }
 }
 
-async fn converse(pipes: PathBuf, shared: Arc<Shared>) {
+async fn converse(pid: u32, pipes: PathBuf, shared: Arc<Shared>) {
+    relay(pid, &pipes, shared).await;
+    let _ = fs::remove_file(pipes.with_extension("in"));
+}
+
+async fn relay(pid: u32, pipes: &Path, shared: Arc<Shared>) {
     let input = OpenOptions::new().open_receiver(pipes.with_extension("in")).unwrap();
     // This succeeds only once the script has opened both pipes, so `input` cannot end too early.
     let mut output = loop {
         match OpenOptions::new().open_sender(pipes.with_extension("out")) {
             Ok(output) => break output,
-            Err(_) => sleep(PAUSE).await,
+            Err(_) if is_running(pid) => sleep(PAUSE).await,
+            Err(_) => return,
         }
     };
     let (outlet, mut outgoing) = Outlet::new(Framing::Lines);

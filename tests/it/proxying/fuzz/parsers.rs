@@ -190,7 +190,10 @@ fn a_lock_file_and_a_pinned_definition_read_back_as_they_were_written() {
     let sample = r#"{"version":1,"servers":{"a":{"instructions":"i\n","tools":[{"name":"t","x":[1e2,null,"\u00e9"]}]}}}"#;
     let mut read = 0;
     for input in mutants(5000, &[sample]) {
-        if let Some(written) = Canonical::parse(&input.text()).map(|it| it.to_string()) {
+        // A definition has been read as JSON before it gets here.
+        if serde_json::from_str::<IgnoredAny>(&input.text()).is_ok()
+            && let Some(written) = Canonical::parse(&input.text()).map(|it| it.to_string())
+        {
             assert_eq!(Canonical::parse(&written).unwrap().to_string(), written);
         }
         if let Ok(written) = input.text().parse::<Lock>().map(|it| it.to_string()) {

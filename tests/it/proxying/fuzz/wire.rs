@@ -1,5 +1,7 @@
 //! Parsers that only the network reaches: requests, headers, session ids, replies and URI templates.
 
+use std::collections::HashMap;
+
 use http::HeaderValue;
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -13,7 +15,11 @@ async fn assert_answers(request: reqwest::RequestBuilder) -> u16 {
     let mut answer = Events::open(request).await;
     assert!(answer.status < 500, "status {}", answer.status);
     while let Some(message) = answer.next_text().await {
-        serde_json::from_str::<IgnoredAny>(&message).unwrap();
+        let members: HashMap<String, IgnoredAny> = serde_json::from_str(&message).unwrap();
+        if members.contains_key("method") && members.contains_key("id") {
+            // A question, on which the call would wait.
+            break;
+        }
     }
     answer.status
 }
