@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::sleep;
@@ -75,34 +75,34 @@ impl Door {
 
     async fn attend(self: Arc<Self>, stream: TcpStream, _permit: OwnedSemaphorePermit) {
         _ = stream.set_nodelay(true);
-        let has_key = &AtomicBool::new(false);
+        let is_used = &AtomicBool::new(false);
         let service = service_fn(|request| {
-            let response = self.clone().handle(request, || has_key.store(true, Ordering::Relaxed));
+            let response = self.clone().handle(request, || is_used.store(true, Ordering::Relaxed));
             // Boxed, so that an idle connection does not carry the room for a call.
             response.map(Ok::<_, Infallible>).boxed()
         });
         let mut builder = http1::Builder::new();
-        builder
-            .timer(TokioTimer::new())
-            .header_read_timeout(IDLE_PATIENCE)
-            .max_buf_size(LARGEST_READ);
+        builder.header_read_timeout(None).max_buf_size(LARGEST_READ);
         let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
 
-        let mut closing = pin!(self.connections.closing.cancelled());
-        let mut keyless = pin!(sleep(KEYLESS_PATIENCE));
-        loop {
-            tokio::select! {
-                biased;
-                _ = &mut connection => return,
-                () = &mut closing => break,
-                () = &mut keyless, if !has_key.load(Ordering::Relaxed) => {
-                    if !has_key.load(Ordering::Relaxed) {
-                        return;
-                    }
-                }
+        // One timer for the connection's life costs less than hyper's one for each request.
+        let unused = async {
+            sleep(KEYLESS_PATIENCE).await;
+            let has_key = is_used.load(Ordering::Relaxed);
+            while is_used.swap(false, Ordering::Relaxed) {
+                sleep(IDLE_PATIENCE).await;
             }
+            has_key
+        };
+        let may_finish = tokio::select! {
+            biased;
+            _ = &mut connection => false,
+            () = self.connections.closing.cancelled() => true,
+            has_key = unused => has_key,
+        };
+        if may_finish {
+            connection.as_mut().graceful_shutdown();
+            _ = connection.await;
         }
-        connection.as_mut().graceful_shutdown();
-        _ = connection.await;
     }
 }

@@ -11,7 +11,6 @@ use std::borrow::Cow;
 use bytestring::ByteString;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
 
 pub use self::read::Malformed;
 use crate::secret::Redactor;
@@ -36,7 +35,7 @@ impl Json {
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        serde_json::from_str::<&RawValue>(text).ok().map(|value| Self::from_valid(value.get()))
+        read::value(&text.into()).ok()
     }
 
     pub fn array(items: impl IntoIterator<Item = impl Into<Json>>) -> Self {

@@ -1,13 +1,12 @@
-//! Validates JSON in one pass of `serde_json`, and keeps slices of it.
+//! Finds the members of an object and the elements of an array, and keeps slices of them.
+//!
+//! `serde_json` validates each key and value. Its `RawValue` would do this file's job, but passes over
+//! every value twice, and cannot open one member and keep the next whole.
 
 use std::borrow::Cow;
-use std::cell::Cell;
-use std::fmt;
 
 use bytestring::ByteString;
-use serde::Deserializer;
-use serde::de::{DeserializeSeed, Error, MapAccess, SeqAccess, Visitor};
-use serde_json::value::RawValue;
+use serde::de::IgnoredAny;
 
 use super::{Json, Object};
 
@@ -22,40 +21,42 @@ type Levels<'a> = &'a [&'a [&'a str]];
 pub enum Malformed {
     #[error("it is not UTF-8")]
     Encoding,
-    #[error("it is not JSON: {0}")]
-    Syntax(serde_json::Error),
+    #[error("it is not JSON, from byte {0} on")]
+    Syntax(usize),
     #[error("{0}")]
     Shape(String),
 }
 
-impl From<serde_json::Error> for Malformed {
-    fn from(error: serde_json::Error) -> Self {
-        if error.is_data() { Self::Shape(error.to_string()) } else { Self::Syntax(error) }
+pub fn object(text: &ByteString, levels: Levels) -> Result<Object, Malformed> {
+    let mut reader = Reader { text, position: 0, room: MOST_MEMBERS };
+    if reader.peek() != Some(b'{') {
+        value(text)?;
+        return Err(Malformed::Shape("it is not an object".into()));
     }
+    let object = reader.object(levels)?;
+    reader.end().map(|()| object)
 }
 
-pub fn object(text: &ByteString, levels: Levels) -> Result<Object, Malformed> {
-    let mut reader = serde_json::Deserializer::from_str(text);
-    // `deserialize_map` would quote a string that stands in the object's place, at any length.
-    if text.trim_start().starts_with('"') {
-        return Err(Malformed::Shape("it is a string, not an object".into()));
-    }
-    let room = &Cell::new(MOST_MEMBERS);
-    let object = Members { text, levels, room }.deserialize(&mut reader)?;
-    reader.end()?;
-    Ok(object)
+pub fn value(text: &ByteString) -> Result<Json, Malformed> {
+    let mut reader = Reader { text, position: 0, room: 0 };
+    let value = Json::from_valid(text.slice_ref(reader.value()?));
+    reader.end().map(|()| value)
 }
 
 pub fn items(text: &ByteString) -> Option<Vec<Json>> {
-    serde_json::Deserializer::from_str(text).deserialize_seq(Items(text)).ok()
+    let mut items = Vec::new();
+    let read = Reader { text, position: 0, room: MOST_ITEMS }.sequence(*b"[]", |reader| {
+        items.push(Json::from_valid(text.slice_ref(reader.value()?)));
+        Ok(())
+    });
+    read.ok().map(|()| items)
 }
 
 pub fn string(valid: &str) -> Option<Cow<'_, str>> {
     let inside = valid.strip_prefix('"')?.strip_suffix('"')?;
-    if memchr::memchr(b'\\', inside.as_bytes()).is_some() {
-        serde_json::from_str(valid).ok()
-    } else {
-        Some(inside.into())
+    match memchr::memchr(b'\\', inside.as_bytes()) {
+        Some(_) => serde_json::from_str(valid).ok(),
+        None => Some(inside.into()),
     }
 }
 
@@ -63,75 +64,119 @@ pub fn split_levels<'a>(levels: Levels<'a>) -> (&'a [&'a str], Levels<'a>) {
     levels.split_first().map_or((&[], &[]), |(here, below)| (here, below))
 }
 
-#[derive(Clone, Copy)]
-struct Members<'a> {
+struct Reader<'a> {
     text: &'a ByteString,
-    levels: Levels<'a>,
-    room: &'a Cell<usize>,
+    position: usize,
+    /// How many more members or elements may be read.
+    room: usize,
 }
 
-impl Members<'_> {
-    /// serde cannot peek, but `key` is a slice of the text, so what follows it is at hand.
-    fn object_follows(&self, key: &str) -> bool {
-        let end = key.as_ptr().addr() - self.text.as_ptr().addr() + key.len();
-        self.text[end..].trim_start_matches([':', ' ', '\t', '\r', '\n']).starts_with('{')
-    }
-}
-
-impl<'a> DeserializeSeed<'a> for Members<'a> {
-    type Value = Object;
-
-    fn deserialize<D: Deserializer<'a>>(self, reader: D) -> Result<Object, D::Error> {
-        reader.deserialize_map(self)
-    }
-}
-
-impl<'a> Visitor<'a> for Members<'a> {
-    type Value = Object;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("one JSON object")
-    }
-
-    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Object, A::Error> {
-        let (to_open, levels) = split_levels(self.levels);
+impl<'a> Reader<'a> {
+    fn object(&mut self, levels: Levels) -> Result<Object, Malformed> {
+        let (to_open, below) = split_levels(levels);
         let mut members = Vec::with_capacity(5);
-        while let Some(key) = map.next_key::<&RawValue>()? {
-            let too_many = || A::Error::custom(format_args!("it has over {MOST_MEMBERS} members"));
-            self.room.set(self.room.get().checked_sub(1).ok_or_else(too_many)?);
-            let name = match string(key.get()) {
-                Some(Cow::Borrowed(name)) => self.text.slice_ref(name),
-                Some(Cow::Owned(name)) => name.into(),
-                None => return Err(A::Error::custom("a key is not Unicode")),
+        self.sequence(*b"{}", |reader| {
+            let name = match string(reader.value()?).ok_or_else(|| reader.lost())? {
+                Cow::Borrowed(name) => reader.text.slice_ref(name),
+                Cow::Owned(name) => name.into(),
             };
-            let value = if to_open.contains(&&*name) && self.object_follows(key.get()) {
-                map.next_value_seed(Self { levels, ..self })?.into()
+            reader.expect(b':')?;
+            let value = if to_open.contains(&&*name) && reader.peek() == Some(b'{') {
+                reader.object(below)?.into()
             } else {
-                Json::from_valid(self.text.slice_ref(map.next_value::<&RawValue>()?.get()))
+                Json::from_valid(reader.text.slice_ref(reader.value()?))
             };
             members.push((name, value));
-        }
+            Ok(())
+        })?;
         Ok(Object(members))
+    }
+
+    /// Calls `element` at each of the things that commas separate between two brackets.
+    fn sequence(
+        &mut self,
+        [open, close]: [u8; 2],
+        mut element: impl FnMut(&mut Self) -> Result<(), Malformed>,
+    ) -> Result<(), Malformed> {
+        self.expect(open)?;
+        if self.take(close) {
+            return Ok(());
+        }
+        loop {
+            let too_many = || Malformed::Shape(format!("it has over {MOST_MEMBERS} members"));
+            self.room = self.room.checked_sub(1).ok_or_else(too_many)?;
+            element(self)?;
+            if !self.take(b',') {
+                return self.expect(close);
+            }
+        }
+    }
+
+    fn value(&mut self) -> Result<&'a str, Malformed> {
+        self.peek();
+        let rest = &self.text.as_str()[self.position..];
+        let mut values = serde_json::Deserializer::from_str(rest).into_iter::<IgnoredAny>();
+        values.next().and_then(Result::ok).ok_or_else(|| self.lost())?;
+        self.position += values.byte_offset();
+        Ok(&rest[..values.byte_offset()])
+    }
+
+    /// Skips white space, and returns what follows it.
+    fn peek(&mut self) -> Option<u8> {
+        loop {
+            match self.text.as_str().as_bytes().get(self.position)? {
+                b' ' | b'\t' | b'\r' | b'\n' => self.position += 1,
+                byte => return Some(*byte),
+            }
+        }
+    }
+
+    fn take(&mut self, punctuation: u8) -> bool {
+        let is_next = self.peek() == Some(punctuation);
+        self.position += usize::from(is_next);
+        is_next
+    }
+
+    fn expect(&mut self, punctuation: u8) -> Result<(), Malformed> {
+        if self.take(punctuation) { Ok(()) } else { Err(self.lost()) }
+    }
+
+    fn end(&mut self) -> Result<(), Malformed> {
+        if self.peek().is_none() { Ok(()) } else { Err(self.lost()) }
+    }
+
+    fn lost(&self) -> Malformed {
+        Malformed::Syntax(self.position)
     }
 }
 
-struct Items<'a>(&'a ByteString);
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
 
-impl<'a> Visitor<'a> for Items<'a> {
-    type Value = Vec<Json>;
+    use super::*;
 
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an array")
-    }
-
-    fn visit_seq<A: SeqAccess<'a>>(self, mut array: A) -> Result<Vec<Json>, A::Error> {
-        let mut items = Vec::new();
-        while let Some(item) = array.next_element::<&RawValue>()? {
-            if items.len() == MOST_ITEMS {
-                return Err(A::Error::custom("too many elements"));
+    #[test]
+    fn every_short_text_is_read_as_serde_json_reads_it() {
+        const TOKENS: [&str; 9] = ["{", "}", "[", "]", ",", ":", "\"a\"", "1", " "];
+        let mut random = fastrand::Rng::with_seed(7);
+        let mut accepted = 0;
+        for _ in 0..50_000 {
+            let mut tokens = vec![
+                "{", "\"a\"", ":", "{", "\"a\"", ":", "[", "1", "]", "}", ",", "\"b\"", ":", "1",
+                "}",
+            ];
+            for _ in 0..random.usize(1..4) {
+                let (at, token) =
+                    (random.usize(..tokens.len()), TOKENS[random.usize(..TOKENS.len())]);
+                tokens.splice(at..at + random.usize(..2), random.bool().then_some(token));
             }
-            items.push(Json::from_valid(self.0.slice_ref(item.get())));
+            let text = ByteString::from(tokens.concat());
+            let expected = serde_json::from_str::<Value>(&text).ok().filter(Value::is_object);
+            let read = object(&text, &[&["a"], &["a"]]).ok();
+            accepted += usize::from(read.is_some());
+            assert_eq!(read.map(|it| Json::from(it).read().unwrap()), expected, "{text}");
         }
-        Ok(items)
+        assert!((1000..49_000).contains(&accepted), "{accepted} were valid");
     }
 }
