@@ -89,6 +89,15 @@ async fn servers_keep_their_names_where_the_programs_own_rules_use_them() {
 }
 
 #[tokio::test]
+async fn a_server_keeps_its_name_where_a_sub_agent_of_claude_code_limits_its_tools() {
+    for file in [".claude/agents/review.md", "project/.claude/agents/team/review.md"] {
+        let (home, _server) = home_with("claude", PRINT_ARGUMENTS);
+        home.write(file, "---\nname: review\ndisallowedTools: mcp__db__drop\n---\n");
+        assert_eq!(names(&claude_servers(home.run(&["run", "claude"]).await)), ["db"], "{file}");
+    }
+}
+
+#[tokio::test]
 async fn codex_has_its_own_servers_turned_off_wherever_they_are_defined() {
     let (home, _server) = home_with("codex", PRINT_ARGUMENTS);
     home.write(".codex/config.toml", "\u{feff}[mcp_servers.\"a.b\"]\r\ncommand = 'x'\r\n");
