@@ -10,7 +10,7 @@ mod opencode;
 mod slim;
 mod transport;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use super::document::{Document, Node};
@@ -59,7 +59,12 @@ fn calls_itself(document: &Document, path: Option<&Path>, word: &str) -> bool {
 
 pub(super) fn read(document: &Document, source: Source, context: &Context) -> Result<Layer, Error> {
     let root = document.root();
-    let mut import = Import { layer: Layer::new(source), context, names: HashSet::new() };
+    let mut import = Import {
+        layer: Layer::new(source),
+        context,
+        names: HashSet::new(),
+        positions: HashMap::new(),
+    };
     let Source { program, scope, path, .. } = import.layer.source.clone();
     match program {
         Program::OpenCode if calls_itself(document, path.as_deref(), SLIM) => import.slim(&root)?,
@@ -105,6 +110,8 @@ struct Import<'a> {
     context: &'a Context<'a>,
     /// The servers so far, as the file spells them.
     names: HashSet<String>,
+    /// Where each is in the layer's entries, by its clean name.
+    positions: HashMap<String, usize>,
 }
 
 impl Import<'_> {
@@ -124,7 +131,8 @@ impl Import<'_> {
             Err(mistake) => entry::refused(&clean, node, &mistake),
             Ok(entry) => entry,
         };
-        match self.layer.entries.iter_mut().find(|other| other.name == clean) {
+        let position = *self.positions.entry(clean.clone()).or_insert(self.layer.entries.len());
+        match self.layer.entries.get_mut(position) {
             None => self.layer.entries.push(entry),
             Some(first) => {
                 let clash = node.error(format!("is a second server called `{clean}`; rename one"));
@@ -152,7 +160,7 @@ impl Import<'_> {
 
     fn list_servers(&mut self, node: &Node, names: Option<Vec<String>>, allows: bool) {
         let Some(names) = names else { return };
-        let names = names.iter().map(|name| clean_name(name.trim())).collect();
+        let names = names.iter().map(|name| clean_name(name.trim()).to_ascii_lowercase()).collect();
         self.layer.server_lists.push(ServerList { source: node.name(), names, allows });
     }
 

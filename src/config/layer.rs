@@ -1,6 +1,6 @@
 //! What one file or variable says, in the same form for every dialect.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::Agent;
@@ -49,14 +49,14 @@ pub(super) enum Definition {
 /// Another program's list of the servers that it may, or may not, use.
 pub(super) struct ServerList {
     pub source: String,
-    pub names: Vec<String>,
+    /// In lower case, since Gemini CLI compares these names in any letter case.
+    pub names: BTreeSet<String>,
     pub allows: bool,
 }
 
 impl ServerList {
-    /// Gemini CLI compares these names in any letter case.
     pub fn excludes(&self, server: &str) -> bool {
-        self.names.iter().any(|name| name.eq_ignore_ascii_case(server)) != self.allows
+        self.names.contains(&server.to_ascii_lowercase()) != self.allows
     }
 }
 

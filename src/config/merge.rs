@@ -15,7 +15,7 @@ use super::fields::check_name;
 use super::inventory::{Listing, State};
 use super::layer::{Entry, Layer};
 use super::source::{Program, Scope};
-use super::suggested::SUGGESTED;
+use super::suggested::{SUGGESTED, Suggestion};
 use crate::policy::{Options, Policy, Restriction, RestrictionKind, Rule, Rules, ServerRules};
 
 #[derive(Default)]
@@ -108,11 +108,11 @@ impl Merger {
 
     /// A given file's limits reach every server, and a found one's those that its program supplies.
     fn add_imported_limits(&mut self, layer: &Layer) {
+        let built_in: Vec<_> = layer.entries.iter().filter(|entry| entry.is_built_in).collect();
         let is_reached = |listing: &&Listing| {
-            let is_built_in = |entry: &Entry| entry.is_built_in && entry.name == listing.name;
             layer.source.scope == Scope::Given
                 || layer.source.program.limits(listing.source.program)
-                || layer.entries.iter().any(is_built_in)
+                || built_in.iter().any(|entry| entry.name == listing.name)
         };
         let reached = self.config.inventory.iter().filter(is_reached);
         let reached: Vec<_> = reached.map(|listing| listing.name.clone()).collect();
@@ -145,7 +145,9 @@ impl Merger {
         let taken = lists.filter_map(|name| name.strip_prefix('!'));
         let names = taken.chain(layer.rules.disabled_mcps.iter().map(String::as_str));
         for name in names.filter(|name| check_name(name).is_ok()) {
-            if self.config.listing(name).is_err() && !self.rules.servers.is_empty() {
+            let is_server =
+                self.rules.servers.contains_key(name) || Suggestion::named(name).is_some();
+            if !is_server && !self.rules.servers.is_empty() {
                 let fix = suggest(name, self.rules.servers.keys().map(String::as_str));
                 let place = &layer.source.label;
                 self.warn(format!("{place} turns off `{name}`, which is no server; {fix}"));

@@ -31,11 +31,17 @@ const UNSUPPORTED: [(&str, &str, &str); 6] = [
     ("environment_id", "local", ELSEWHERE),
 ];
 
+const ONLY_KEYS: [&str; 2] = ["includeTools", "enabled_tools"];
+const EXCEPT_KEYS: [&str; 3] = ["excludeTools", "disabled_tools", "disabledTools"];
+/// Beside `tool` in a key's name, these mark a limit.
+const LIMITING_WORDS: [&str; 9] =
+    ["allow", "block", "deni", "deny", "disable", "enable", "exclude", "filter", "include"];
+
 pub(super) fn read(name: &str, node: &Node, workspace: &Path) -> Result<Entry, Error> {
     node.entries()?;
     let mut entry = Entry::new(name, node.origin());
     entry.enabled = enabled(node)?;
-    if let Some(refusal) = unsupported(node) {
+    if let Some(refusal) = unsupported(node).or_else(|| unknown_limit(node)) {
         return Ok(refused(name, node, &refusal));
     }
     if let Some(transport) = transport::read(node, workspace)? {
@@ -46,11 +52,11 @@ pub(super) fn read(name: &str, node: &Node, workspace: &Path) -> Result<Entry, E
     entry.required = node.at("required").parse()?;
     entry.timeout = timeout(node)?;
 
-    for key in ["includeTools", "enabled_tools"] {
+    for key in ONLY_KEYS {
         let only = tool_names(&node.at(key))?.map(RestrictionKind::Only);
         entry.restrictions.extend(only.map(|kind| restriction(&node.at(key), kind)));
     }
-    for key in ["excludeTools", "disabled_tools", "disabledTools"] {
+    for key in EXCEPT_KEYS {
         let except = tool_names(&node.at(key))?.map(RestrictionKind::Except);
         entry.restrictions.extend(except.map(|kind| restriction(&node.at(key), kind)));
     }
@@ -92,6 +98,22 @@ fn unsupported(node: &Node) -> Option<Error> {
         let node = node.at(key);
         (node.exists() && node.text().ok().as_deref() != Some(harmless)).then(|| node.error(fix))
     })
+}
+
+/// Programs give keys such as `allowedTools` different meanings, so none is guessed at or skipped.
+fn unknown_limit(entry: &Node) -> Option<Error> {
+    let is_unknown_limit = |key: &str| {
+        let name = key.to_lowercase();
+        name.contains("tool")
+            && LIMITING_WORDS.iter().any(|word| name.contains(word))
+            && !ONLY_KEYS.contains(&key)
+            && !EXCEPT_KEYS.contains(&key)
+    };
+    let mut members = entry.entries().ok()?.into_iter();
+    let (_, limit) = members.find(|(key, node)| node.exists() && is_unknown_limit(key))?;
+    Some(limit.error(
+        "is a limit that valetkey does not know; write it as `includeTools` or `excludeTools`",
+    ))
 }
 
 fn tool_names(node: &Node) -> Result<Option<Vec<String>>, Error> {

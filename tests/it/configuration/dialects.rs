@@ -50,7 +50,13 @@ async fn each_sample_sends_its_token_and_hides_its_limited_tool() {
 
 #[tokio::test]
 async fn a_server_with_a_limit_that_cannot_be_honoured_is_refused() {
-    for (key, value) in [("sandboxEnabled", json!(true)), ("headersHelper", json!("get-headers"))] {
+    for (key, value) in [
+        ("sandboxEnabled", json!(true)),
+        ("headersHelper", json!("get-headers")),
+        ("allowedTools", json!(["find"])),
+        ("blocked_tools", json!(["drop"])),
+        ("toolFilter", json!({"deny": ["drop"]})),
+    ] {
         let servers = json!({"db": with(remote("db"), json!({key: value})), "ok": remote("ok")});
         let home = given("mcp.json", json!({"mcpServers": servers}));
         assert_eq!(enabled(&home).await, ["ok"]);
