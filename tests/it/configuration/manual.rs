@@ -15,6 +15,11 @@ fn files_under(folder: &Path) -> Vec<PathBuf> {
     paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
 }
 
+fn pages() -> impl Iterator<Item = PathBuf> {
+    let files = files_under(&repository("docs")).into_iter().chain([repository("README.md")]);
+    files.filter(|path| path.extension().is_some_and(|ending| ending == "md"))
+}
+
 fn page(name: &str) -> String {
     fs::read_to_string(repository("docs").join(name)).unwrap()
 }
@@ -73,8 +78,7 @@ fn configuration(language: &str, code: &str) -> Option<(&'static str, String)> {
 #[test]
 fn every_configuration_in_the_manual_loads() {
     let (home, mut count) = (Home::new(), 0);
-    let pages = files_under(&repository("docs")).into_iter().chain([repository("README.md")]);
-    for path in pages.filter(|path| path.extension().is_some_and(|ending| ending == "md")) {
+    for path in pages() {
         for block in fs::read_to_string(&path).unwrap().split("```").skip(1).step_by(2) {
             let (language, code) = block.split_once('\n').unwrap();
             // A block may show several `oauth` objects as alternatives.
@@ -89,6 +93,30 @@ fn every_configuration_in_the_manual_loads() {
     assert!(count >= 10, "only {count} were found");
 }
 
+/// The anchors that GitHub gives a page's headings.
+fn anchors(page: &str) -> Vec<String> {
+    let headings = page.lines().filter_map(|line| Some(line.strip_prefix('#')?.split_once(' ')?.1));
+    let is_kept = |it: &char| it.is_alphanumeric() || "-_".contains(*it);
+    headings
+        .map(|it| it.to_lowercase().replace(' ', "-").chars().filter(is_kept).collect())
+        .collect()
+}
+
+#[test]
+fn every_link_in_the_manual_leads_somewhere() {
+    for path in pages() {
+        let text = fs::read_to_string(&path).unwrap();
+        let links = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
+            let has_anchor =
+                || anchors(&fs::read_to_string(&target).unwrap()).contains(&anchor.into());
+            assert!(target.exists() && (anchor.is_empty() || has_anchor()), "{path:?}: {link}");
+        }
+    }
+}
+
 #[tokio::test]
 async fn the_committed_schema_is_the_one_that_the_code_makes() {
     let made = Home::new().run(&["schema"]).await.success();
@@ -97,11 +125,11 @@ async fn the_committed_schema_is_the_one_that_the_code_makes() {
 
 #[test]
 fn the_reference_has_every_key_of_the_schema() {
-    let (schema, reference) = (config::schema(), page("configuration.md"));
+    let (schema, reference) = (config::schema(), page("configuration.md") + &page("sign-in.md"));
     let objects = schema["definitions"].as_object().unwrap().values().chain([&schema]);
     let keys = objects.filter_map(|it| it["properties"].as_object()).flat_map(|it| it.keys());
     let missing: Vec<_> = keys.filter(|key| !reference.contains(&format!("`{key}`"))).collect();
-    assert!(missing.is_empty(), "docs/configuration.md lacks {missing:?}");
+    assert!(missing.is_empty(), "docs/configuration.md and docs/sign-in.md lack {missing:?}");
 }
 
 #[test]
