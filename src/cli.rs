@@ -15,6 +15,10 @@ use clap::{Parser, Subcommand};
 /// Holds the credentials of a coding agent's MCP servers, and gives the agent one key for one run.
 #[derive(Parser)]
 #[command(name = "valetkey", version)]
+#[command(after_help = "Examples:
+  valetkey demo             # see it work, with no set-up
+  valetkey doctor           # check the servers that your agents already have
+  valetkey run -- claude    # start an agent with them")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -26,15 +30,15 @@ enum Command {
     Sidecar(sidecar::Command),
     #[command(flatten)]
     Agent(agent::Command),
-    #[command(flatten)]
-    Servers(servers::Command),
+    /// Open the Connectors page for your own configuration
+    #[command(after_help = "Example:\n  valetkey ui")]
+    Ui(ui::Arguments),
     #[command(flatten)]
     SignIn(sign_in::Command),
     #[command(flatten)]
     Guard(guard::Command),
-    /// Open the Connectors page for your own configuration
-    #[command(after_help = "Example:\n  valetkey ui")]
-    Ui(ui::Arguments),
+    #[command(flatten)]
+    Servers(servers::Command),
 }
 
 /// Runs the command that the process was started with.

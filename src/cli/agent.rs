@@ -19,17 +19,17 @@ use crate::telemetry::{self, Output};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Runs an agent with your servers and none of their credentials.
+    /// Run an agent with your servers and none of their credentials
     #[command(after_help = "Examples:
   valetkey run -- claude
   valetkey run --agent librarian -- opencode
   valetkey run --approve -- codex exec 'Fix the newest Sentry issue'")]
     Run(run::Arguments),
-    /// Calls one tool, under the same rules as an agent.
+    /// Call one tool, under the same rules as an agent
     #[command(after_help = r#"Example:
   valetkey call sentry_find_projects '{"organizationSlug": "acme"}' --agent claude"#)]
     Call(call::Arguments),
-    /// Checks each server step by step, and says how to fix what fails.
+    /// Check each server step by step, and say how to fix what fails
     #[command(visible_alias = "debug")]
     #[command(after_help = "Examples:\n  valetkey doctor\n  valetkey doctor sentry --agent claude")]
     Doctor(doctor::Arguments),

@@ -6,11 +6,11 @@ use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Pins each server's tool definitions and instructions in mcp.lock
+    /// Pin each server's tool definitions and instructions in mcp.lock
     ///
     /// While that file exists, a tool that is new or has changed is held back until it is locked again.
     #[command(
-        after_help = "Example:\n  valetkey lock && git add mcp.lock\n  valetkey lock --check"
+        after_help = "Examples:\n  valetkey lock && git add mcp.lock\n  valetkey lock --check"
     )]
     Lock(lock::Arguments),
 }

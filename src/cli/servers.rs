@@ -15,33 +15,33 @@ use crate::config::{self, Config, Flags, Settings};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Adds a server, by its URL or by the command that starts it.
+    /// Add a server, by its URL or by the command that starts it
     #[command(after_help = add::EXAMPLES)]
     Add(Box<add::Arguments>),
-    /// Lists the servers, with their state and the file that defines each.
+    /// List the servers, with their state and the file that defines each
     #[command(after_help = "Example:\n  valetkey list --json")]
     List(list::Arguments),
-    /// Shows where each server comes from, what it shadows, and which agents get it.
+    /// Show where each server comes from, what it shadows, and which agents get it
     #[command(after_help = "Example:\n  valetkey inspect sentry")]
     Inspect(list::Arguments),
-    /// Turns a server on, for all agents or for one.
+    /// Turn a server on, for all agents or for one
     #[command(after_help = "Example:\n  valetkey enable sentry && valetkey auth sentry")]
     Enable(switch::Arguments),
-    /// Turns a server off, for all agents or for one.
+    /// Turn a server off, for all agents or for one
     #[command(after_help = "Example:\n  valetkey disable sentry --agent codex")]
     Disable(switch::Arguments),
-    /// Signs out of a server and forgets it.
+    /// Sign out of a server and forget it
     #[command(after_help = "Example:\n  valetkey remove acme --scope project")]
     Remove(remove::Arguments),
-    /// Lets this project's files count, until their content changes.
+    /// Let this project's files count, until their content changes
     #[command(
         after_help = "Example:\n  valetkey inspect    # see what they would run\n  valetkey trust"
     )]
     Trust,
-    /// Prints the JSON Schema of mcp.json, for an editor.
+    /// Print the JSON Schema of mcp.json, for an editor
     #[command(after_help = "Example:\n  valetkey schema > ~/.config/valetkey/mcp.schema.json")]
     Schema,
-    /// Prints the completions for a shell.
+    /// Print the completions for a shell
     #[command(after_help = "Example:\n  source <(valetkey completions bash)")]
     Completions {
         /// The shell [default: from SHELL]

@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(600);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Signs in to a server. A running sidecar that shares the store picks the sign-in up.
+    /// Sign in to a server. A running sidecar that shares the store picks the sign-in up
     #[command(after_help = "Examples:
   valetkey auth sentry
   kubectl exec -it POD -c valetkey -- valetkey auth sentry --no-browser")]
@@ -34,7 +34,7 @@ pub enum Command {
         #[arg(long)]
         device: bool,
     },
-    /// Revokes a server's tokens and deletes them.
+    /// Revoke a server's tokens and delete them
     #[command(after_help = "Example:\n  valetkey logout sentry")]
     Logout {
         /// The server's name
@@ -51,12 +51,16 @@ impl Command {
         let config = config::load(&settings)?;
         let server = find(&config, name)?;
 
+        let stays_off = matches!(self, Self::Auth { .. }) && config.server(name).is_err();
         let outcome = match self {
             Self::Auth { no_browser, device, .. } => auth(server, &store, no_browser, device).await,
             Self::Logout { .. } => logout(server, &store).await,
         };
         store.settle().await;
         output::print(format_args!("{name}: {}", outcome.context(name.clone())?))?;
+        if stays_off {
+            output::warn(format_args!("{name} is off; run `valetkey enable {name}` to use it"));
+        }
         Ok(ExitCode::SUCCESS)
     }
 }

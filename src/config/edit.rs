@@ -90,6 +90,12 @@ impl<'a> Edit<'a> {
         }
         // A link into a dotfiles repository stays a link.
         let target = self.path.canonicalize()?;
-        files::replace(&target, text.as_bytes(), target.metadata()?.permissions().mode())
+        let mark =
+            if fs::read_to_string(&target)?.starts_with('\u{feff}') { "\u{feff}" } else { "" };
+        files::replace(
+            &target,
+            format!("{mark}{text}").as_bytes(),
+            target.metadata()?.permissions().mode(),
+        )
     }
 }

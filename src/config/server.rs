@@ -89,7 +89,9 @@ impl Server {
         let shown = words.into_iter().map(|(label, word)| {
             let text = word.to_string();
             let literal = credentials_in(label, &text).into_iter().filter(|it| !it.contains('{'));
-            literal.fold(text, |text, credential| text.replace(&credential, REDACTED))
+            let text = literal.fold(text, |text, credential| text.replace(&credential, REDACTED));
+            let is_one_word = !text.is_empty() && !text.contains(char::is_whitespace);
+            if is_one_word { text } else { format!("{text:?}") }
         });
         shown.collect::<Vec<_>>().join(" ")
     }

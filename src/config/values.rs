@@ -85,13 +85,6 @@ impl Server {
         Ok(Launch { program, arguments, environment: environment.into_iter().collect(), cwd })
     }
 
-    /// The variables that the definition refers to.
-    pub fn variables(&self) -> Vec<String> {
-        let fields = self.fields();
-        let names: BTreeSet<_> = fields.iter().flat_map(|(_, it)| it.variables()).collect();
-        names.into_iter().map(str::to_owned).collect()
-    }
-
     /// The variables and files that the definition takes values from, as references.
     pub fn references(&self) -> Vec<String> {
         let mut all: BTreeSet<_> =

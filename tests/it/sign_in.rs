@@ -67,7 +67,7 @@ impl Caller {
     }
 }
 
-/// A `valetkey auth acme` that has printed its link.
+/// A `valetkey auth` that has printed its link.
 struct Auth {
     process: Process,
     input: PipeWriter,
@@ -76,8 +76,12 @@ struct Auth {
 
 impl Auth {
     async fn start(home: &Home, flags: &[&str]) -> Auth {
+        Auth::of("acme", home, flags).await
+    }
+
+    async fn of(server: &str, home: &Home, flags: &[&str]) -> Auth {
         let (reader, input) = std::io::pipe().unwrap();
-        let mut process = Process::spawn(home.command(&["auth", "acme"]).args(flags).stdin(reader));
+        let mut process = Process::spawn(home.command(&["auth", server]).args(flags).stdin(reader));
         let link = process.line("://").await;
         let link = link.parse().unwrap_or_else(|_| panic!("no link, but: {link}"));
         Auth { process, input, link }

@@ -22,11 +22,11 @@ pub fn variables(server: &Server) -> Step {
         Some(_) => server.endpoint().map(drop),
         None => server.launch().map(drop),
     };
-    match (expanded, server.variables()) {
+    match (expanded, server.references()) {
         (Err(cause), _) => Step::failed("variables", cause)
             .fix("supply that value where valetkey starts, or correct the entry"),
         (Ok(()), names) if names.is_empty() => Step::ok("variables", "none used"),
-        (Ok(()), names) => Step::ok("variables", format_args!("uses {}", names.join(", "))),
+        (Ok(()), names) => Step::ok("variables", format_args!("reads {}", names.join(", "))),
     }
 }
 

@@ -29,10 +29,10 @@ const READERS: [(Era, Capabilities); 3] = [
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Writes nothing: shows the differences from the file, and exits 1 if there are any
+    /// Write nothing: show the differences from the file, and exit with 1 if there are any
     #[arg(long)]
     check: bool,
-    /// Prints the result as JSON
+    /// Print the result as JSON
     #[arg(long)]
     json: bool,
 }

@@ -14,6 +14,9 @@ pub const EXAMPLES: &str = "Examples:
   valetkey add docs https://mcp.acme.dev/docs --no-oauth -H 'X-Api-Key: {env:DOCS_KEY}'
   valetkey add fs -e LOG=warn -- npx -y @modelcontextprotocol/server-filesystem ~/notes";
 
+/// What other programs' `--scope` calls their files, and so what people type from habit.
+const OTHER_PROGRAMS_SCOPES: [&str; 3] = ["local", "global", "workspace"];
+
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("address").args(["url", "command"]).required(true))]
 #[command(override_usage = "valetkey add [OPTIONS] <NAME> <URL>
@@ -104,7 +107,14 @@ impl Arguments {
         for value in std::mem::take(&mut self.scope) {
             match Scope::from_str(&value, false) {
                 Ok(scope) => files.push(scope),
-                Err(_) if self.url.is_some() && !self.no_oauth => self.oauth_scope.push(value),
+                Err(_) if self.url.is_some() && !self.no_oauth => {
+                    if OTHER_PROGRAMS_SCOPES.contains(&value.as_str()) {
+                        output::warn(format_args!(
+                            "`{value}` is saved as an OAuth scope; the files are `user` and `project`"
+                        ));
+                    }
+                    self.oauth_scope.push(value);
+                }
                 Err(_) => wrong_usage("without OAuth, --scope must be `user` or `project`"),
             }
         }

@@ -14,21 +14,21 @@ pub fn run() -> anyhow::Result<()> {
     for file in &config.untrusted {
         file.trust(&settings)?;
         output::print(format_args!("Trusted {}", output::paint(PLAIN, file.path.display())))?;
+        let mut servers = Table::default();
         for listing in
             config.inventory.iter().filter(|it| it.source.path.as_ref() == Some(&file.path))
         {
             let Some(server) = &listing.server else { continue };
             let sources = server.references().join(", ");
             let reads = if sources.is_empty() { sources } else { format!("reads {sources}") };
-            let mut row = Table::default();
-            row.row([
+            servers.row([
                 (PLAIN, ""),
                 (PLAIN, &*listing.name),
                 (PLAIN, &server.address()),
                 (DIM, &reads),
             ]);
-            output::print(row)?;
         }
+        servers.to_string().lines().try_for_each(output::print)?;
     }
     load_and_warn(&settings).map(drop)
 }

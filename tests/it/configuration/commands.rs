@@ -50,6 +50,20 @@ async fn added_servers_of_every_kind_answer_through_the_sidecar() {
 }
 
 #[tokio::test]
+async fn another_programs_name_for_a_file_gets_a_warning_as_a_scope() {
+    let ran = Home::new().run(&["add", "db", "http://127.0.0.1:9", "--scope", "local"]).await;
+    assert_mentions(&ran.stderr, &["`local` is saved as an OAuth scope"]);
+    ran.success();
+}
+
+#[tokio::test]
+async fn a_command_is_shown_so_that_its_arguments_can_be_told_apart() {
+    let home = Home::new();
+    home.run(&["add", "db", "--", "sh", "-c", "echo a", ""]).await.success();
+    assert_eq!(inspect(&home, "db").await["address"], r#"sh -c "echo a" """#);
+}
+
+#[tokio::test]
 async fn a_scope_that_names_no_file_is_an_oauth_scope() {
     let home = Home::new();
     home.run(&[

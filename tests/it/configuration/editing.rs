@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use super::{USER_FILE, enabled};
 use crate::harness::{Home, assert_mentions};
 
-const WRITTEN: &str = "// My servers.\r\n{\r\n\t\"mcp\": {\r\n\t\t// The wiki.\r\n\t\t\"wiki\": { \"url\": \"http://127.0.0.1:9\" }, /* slow */\r\n\t},\r\n}\r\n";
+const WRITTEN: &str = "\u{feff}// My servers.\r\n{\r\n\t\"mcp\": {\r\n\t\t// The wiki.\r\n\t\t\"wiki\": { \"url\": \"http://127.0.0.1:9\" }, /* slow */\r\n\t},\r\n}\r\n";
 
 #[tokio::test]
 async fn undoing_each_edit_gives_back_the_file_as_it_was_written() {

@@ -43,6 +43,15 @@ async fn the_transport_and_the_era_are_named() {
 }
 
 #[tokio::test]
+async fn the_files_that_an_entry_reads_are_named_beside_its_variables() {
+    let server = Mock::http(Era::Modern);
+    let headers = json!({"X-Key": "{file:~/key}", "X-Region": "{env:REGION}"});
+    let home = home_with(json!({"url": server.url(), "headers": headers})).env("REGION", "eu");
+    home.write("key", "k-1");
+    assert_step(&report(&home).await, "variables", "ok", &["{env:REGION}", "/key}"]);
+}
+
+#[tokio::test]
 async fn debug_shows_each_tool_with_the_rule_that_decides_for_that_agent() {
     let server = Mock::http(Era::Legacy).tools(&["find_issues", "update_issue"]);
     let other = Mock::http(Era::Legacy);

@@ -180,6 +180,34 @@ async fn logout_reaches_the_issuer_of_a_server_that_is_off_and_down() {
     assert_eq!(issuer.requests("/revoke").len(), 1);
 }
 
+#[tokio::test]
+async fn a_suggested_server_is_enabled_signed_in_called_and_revoked_when_removed() {
+    const FILE: &str = ".config/valetkey/mcp.json";
+    let (vendor, home) = (Vendor::start(), Home::new());
+    let enabled = home.run(&["enable", "sentry"]).await;
+    assert_mentions(&enabled.stderr, &["valetkey auth sentry"]);
+    let written = home.read(FILE);
+    assert_mentions(&written, &["https://mcp.sentry.dev/mcp"]);
+    home.write(FILE, written.replace("https://mcp.sentry.dev/mcp", &vendor.url("/mcp")));
+
+    Auth::of("sentry", &home, &["--no-browser"]).await.finish().await.success();
+    assert_eq!(home.run(&["call", "sentry_read_notes"]).await.success(), "buy milk\n");
+
+    assert_mentions(&home.run(&["remove", "sentry"]).await.stderr, &["signed out", "confirmed"]);
+    assert_eq!(vendor.requests("/revoke").len(), 2);
+    assert!(!home.path("state/store/sentry.json").exists());
+}
+
+#[tokio::test]
+async fn auth_says_when_the_server_is_still_off() {
+    let vendor = Vendor::start();
+    let entry = json!({"url": vendor.url("/mcp"), "enabled": false});
+    let home = Home::new().config(json!({"mcp": {"acme": entry}}));
+    let ran = Auth::start(&home, &["--no-browser"]).await.finish().await;
+    assert_mentions(&ran.stderr, &["valetkey enable acme"]);
+    ran.success();
+}
+
 pub async fn logout(home: &Home) -> String {
     home.run(&["logout", "acme"]).await.success()
 }
