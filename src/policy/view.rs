@@ -42,8 +42,8 @@ struct Subject<'a> {
 impl AgentView {
     /// `None` stands for any agent that has no rules of its own.
     pub fn new(agent: Option<&String>, operator: &Rules, restrictions: &[Restriction]) -> Self {
-        let servers = operator.servers.keys().map(|server| {
-            (server.clone(), ServerView::new(Subject { agent, server, operator }, restrictions))
+        let servers = by_server(restrictions, operator).into_iter().map(|(server, reaching)| {
+            (server.clone(), ServerView::new(Subject { agent, server, operator }, &reaching))
         });
         let own = agent.and_then(|name| operator.agents.get(name));
         let own = own.map_or_else(Options::default, |rules| rules.options);
@@ -87,12 +87,10 @@ impl ServerView {
         }
     }
 
-    fn new(subject: Subject, restrictions: &[Restriction]) -> Self {
+    fn new(subject: Subject, restrictions: &[&Restriction]) -> Self {
         let mut view = Self::default();
         view.tools = view.apply(subject, subject.operator, "");
-        for Restriction { source, kind, .. } in
-            restrictions.iter().filter(|restriction| restriction.reaches(subject.server))
-        {
+        for Restriction { source, kind, .. } in restrictions {
             let table = match kind {
                 RestrictionKind::Only(tools) => only(tools, source),
                 RestrictionKind::Except(tools) => except(tools, source),
@@ -158,6 +156,25 @@ impl<'a> Subject<'a> {
     fn agent_in(&self, rules: &'a Rules) -> Option<(&'a String, &'a AgentRules)> {
         rules.agents.get_key_value(self.agent?)
     }
+}
+
+/// Each server with the restrictions that reach it. Most reach one, so asking each of them about
+/// each server would take quadratic time.
+fn by_server<'a>(
+    restrictions: &'a [Restriction],
+    operator: &'a Rules,
+) -> HashMap<&'a String, Vec<&'a Restriction>> {
+    let mut servers: HashMap<_, _> = operator.servers.keys().map(|it| (it, Vec::new())).collect();
+    for restriction in restrictions {
+        let Some(reached) = &restriction.servers else {
+            servers.values_mut().for_each(|reaching| reaching.push(restriction));
+            continue;
+        };
+        for name in reached {
+            servers.entry(name).and_modify(|reaching| reaching.push(restriction));
+        }
+    }
+    servers
 }
 
 /// valetkey's own order: the agent's patterns, then the global ones with the server's.
