@@ -16,6 +16,7 @@ pub mod process;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+pub use self::codex::profile as codex_profile;
 use self::entry::Entry;
 use self::own_files::OwnFiles;
 use crate::secret::Secret;

@@ -56,7 +56,10 @@ struct Setup {
 impl Setup {
     /// Without an `agent`, it is the first that `serve` would give a key to.
     async fn load(agent: Option<&str>) -> anyhow::Result<Self> {
-        let mut settings = Settings::load(Flags::default())?;
+        Self::under(Settings::load(Flags::default())?, agent).await
+    }
+
+    async fn under(mut settings: Settings, agent: Option<&str>) -> anyhow::Result<Self> {
         let store = Store::open(&settings).await?;
         settings.page_document = store.page_document().await?;
         let config = config::load(&settings)?;

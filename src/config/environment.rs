@@ -9,13 +9,15 @@ pub struct Environment {
     /// Without the blank ones: Compose and CI systems pass an unset variable on as empty.
     variables: Arc<BTreeMap<String, String>>,
     pub current_folder: PathBuf,
+    /// The profile that a run's Codex is started with, whose file counts as one of the user's.
+    pub codex_profile: Option<String>,
 }
 
 impl Environment {
     pub(super) fn new(variables: impl IntoIterator<Item = (String, String)>) -> Self {
         let set = variables.into_iter().filter(|(_, value)| !value.trim().is_empty());
         let current_folder = std::env::current_dir().unwrap_or_default();
-        Self { variables: Arc::new(set.collect()), current_folder }
+        Self { variables: Arc::new(set.collect()), current_folder, codex_profile: None }
     }
 
     pub(super) fn without(mut self, is_unwanted: impl Fn(&str) -> bool) -> Self {

@@ -125,7 +125,11 @@ fn user_files(program: Program, environment: &Environment) -> Vec<PathBuf> {
         ]
         .concat(),
         Program::Cursor => within(home, &[".cursor/mcp.json"]),
-        Program::Codex => within(moved_or("CODEX_HOME", ".codex"), &["config.toml"]),
+        Program::Codex => {
+            let profile = environment.codex_profile.as_ref().map(|it| format!("{it}.config.toml"));
+            let names: Vec<_> = profile.as_deref().into_iter().chain(["config.toml"]).collect();
+            within(moved_or("CODEX_HOME", ".codex"), &names)
+        }
         Program::Gemini => within(
             moved_or("GEMINI_CLI_HOME", ""),
             &[".gemini/settings.json", ".gemini/mcp-server-enablement.json"],

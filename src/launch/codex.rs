@@ -1,5 +1,6 @@
 //! Codex takes settings with `-c`, and merges them key by key into those from its files.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use serde_json::{Map, Value, json};
@@ -15,6 +16,18 @@ const CLASHING_FIELDS: [&str; 4] =
 /// One line, which is both a whole `config.toml` and a value for `-c`.
 pub fn ready_made(entries: &[Entry], key: &str) -> String {
     assignment(servers(entries, ("http_headers", entry::headers(key)))) + "\n"
+}
+
+/// The profile that Codex's `arguments` choose.
+pub fn profile(arguments: &[OsString]) -> Option<String> {
+    let mut words = arguments.iter().map(|it| it.to_string_lossy()).take_while(|it| it != "--");
+    let rest = words.find_map(|word| {
+        word.strip_prefix("--profile").or(word.strip_prefix("-p")).map(str::to_owned)
+    })?;
+    match rest.trim_start_matches('=') {
+        "" => words.next().map(Into::into),
+        name => Some(name.to_owned()),
+    }
 }
 
 pub fn plan(offer: &Offer, own: &mut OwnFiles) -> Plan {

@@ -17,9 +17,10 @@ use tokio::process::Command;
 use super::{Setup, spinner};
 use crate::app::{self, Connect, Sidecar};
 use crate::cli::output;
+use crate::config::{Flags, Settings};
 use crate::launch::environment::Environment;
 use crate::launch::process::{self, Signals};
-use crate::launch::{KEY_VARIABLE, Offer, Plan, Program, RUN_LOG};
+use crate::launch::{self, KEY_VARIABLE, Offer, Plan, Program, RUN_LOG};
 use crate::telemetry::{self, Output};
 use crate::upstream::State;
 
@@ -50,7 +51,11 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     process::hide_from_agent()?;
     let program = Program::recognise(&arguments.command[0]);
     let agent = arguments.agent.as_deref().or(program.map(Program::name));
-    let Setup { settings, mut config, store, agent } = Setup::load(agent).await?;
+    let mut settings = Settings::load(Flags::default())?;
+    if program == Some(Program::Codex) {
+        settings.environment.codex_profile = launch::codex_profile(&arguments.command[1..]);
+    }
+    let Setup { settings, mut config, store, agent } = Setup::under(settings, agent).await?;
     config.warnings.iter().for_each(output::warn);
     if program == Some(Program::OpenCode) {
         config.policy = Arc::new(config.policy.with_agent_asking_itself(&agent));

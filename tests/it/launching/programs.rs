@@ -114,6 +114,26 @@ async fn codex_has_its_own_servers_turned_off_wherever_they_are_defined() {
 }
 
 #[tokio::test]
+async fn the_limits_of_the_profile_that_codex_is_started_with_hold() {
+    let server = Mock::http(Era::Modern);
+    let home = install_program(Home::new(), "codex", PRINT_ARGUMENTS);
+    home.write(".codex/config.toml", format!("mcp_servers.db.url = '{}'", server.url()));
+    home.write(".codex/safe.config.toml", "mcp_servers.db.enabled = false");
+    let has_db = async |arguments: &str| {
+        let line = format!("run --per-server codex {arguments}");
+        let ran = home.run(&line.split(' ').collect::<Vec<_>>()).await;
+        codex_servers(ran)["db"]["enabled"] == true
+    };
+
+    for arguments in ["-p safe", "-psafe", "exec --profile safe", "--profile=safe"] {
+        assert!(!has_db(arguments).await, "{arguments}");
+    }
+    for arguments in ["exec", "-p other", "exec -- -p safe"] {
+        assert!(has_db(arguments).await, "{arguments}");
+    }
+}
+
+#[tokio::test]
 async fn codex_is_not_made_to_require_a_server_that_is_down() {
     let (home, server) = home_with("codex", PRINT_ARGUMENTS);
     let run = async || codex_servers(home.run(&["run", "--per-server", "codex"]).await);
