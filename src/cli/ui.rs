@@ -4,11 +4,14 @@ use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::process::ExitCode;
 
+use futures_util::FutureExt;
+
 use super::{output, servers};
 use crate::admin::{self, Keys, Target};
-use crate::app::{self, Connect, Sidecar, StopSignal};
+use crate::app::{self, Connect, Sidecar};
 use crate::config::{self, Settings, edit};
 use crate::credentials::Store;
+use crate::launch::process::Signals;
 use crate::telemetry::{self, Output};
 use crate::{inbound, launch};
 
@@ -20,7 +23,7 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let mut stop = StopSignal::new()?;
+    let mut signals = Signals::catch()?;
     let telemetry = telemetry::init(Output::Quiet)?;
     let mut settings = Settings { reload: true, ..servers::settings_for_editing()? };
     let file = edit::user_file(&settings)?;
@@ -52,8 +55,8 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         std::thread::spawn(move || webbrowser::open(&opened));
     }
 
-    stop.received().await;
-    sidecar.shut_down(stop.received()).await;
+    signals.interruption().await;
+    sidecar.shut_down(signals.interruption().map(drop)).await;
     telemetry.finish().await;
     Ok(ExitCode::SUCCESS)
 }

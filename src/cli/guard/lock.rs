@@ -11,11 +11,12 @@ use anyhow::{Context, bail};
 use futures_util::future::join_all;
 use serde_json::json;
 
-use crate::app::{Connect, Sidecar, StopSignal};
+use crate::app::{Connect, Sidecar};
 use crate::cli::output::{self, BAD, BOLD, DIM, GOOD, PLAIN, paint};
 use crate::config::{self, Config, Flags, Settings};
 use crate::credentials::Store;
 use crate::files;
+use crate::launch::process::Signals;
 use crate::mcp::{Capabilities, Era, Failure, code};
 use crate::policy::{Canonical, Difference, Lock, Offer};
 use crate::telemetry::{self, Output};
@@ -45,7 +46,7 @@ struct Survey {
 }
 
 pub async fn run(Arguments { check, json }: Arguments) -> anyhow::Result<ExitCode> {
-    let mut stop = StopSignal::new()?;
+    let mut signals = Signals::catch()?;
     let mut settings = Settings::load(Flags::default())?;
     let _telemetry = telemetry::init(Output::Quiet)?;
     let store = Store::open(&settings).await?;
@@ -57,7 +58,7 @@ pub async fn run(Arguments { check, json }: Arguments) -> anyhow::Result<ExitCod
     let sidecar = Sidecar::start(settings, config, store, Connect::OnDemand);
     let survey = tokio::select! {
         survey = Survey::take(&sidecar) => Some(survey),
-        () = stop.received() => None,
+        _ = signals.interruption() => None,
     };
     sidecar.shut_down(ready(())).await;
     let Survey { lock, unread } = survey.context("interrupted; nothing is written")?;

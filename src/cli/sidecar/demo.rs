@@ -6,12 +6,14 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Context;
+use futures_util::FutureExt;
 use serde_json::{Value, json};
 
 use super::serve::{self, Serving};
-use crate::app::{self, StopSignal};
+use crate::app;
 use crate::cli::output::{BAD, BOLD, DIM, GOOD, paint};
 use crate::config::{Flags, Settings};
+use crate::launch::process::Signals;
 use crate::net;
 use crate::secret::Secret;
 use crate::telemetry::{self, Output};
@@ -26,7 +28,7 @@ const TOUR: [(&str, &str); 3] = [
 ];
 
 pub async fn run() -> anyhow::Result<ExitCode> {
-    let mut stop = StopSignal::new()?;
+    let mut signals = Signals::catch()?;
     let telemetry = telemetry::init(Output::Quiet)?;
     let api_key = format!("sk-demo-{:016x}", rand::random::<u64>());
     let server = server::start(api_key.clone()).await?;
@@ -51,9 +53,9 @@ pub async fn run() -> anyhow::Result<ExitCode> {
 
     let shown = show(&serving).await;
     if shown.is_ok() {
-        stop.received().await;
+        signals.interruption().await;
     }
-    serving.sidecar.shut_down(stop.received()).await;
+    serving.sidecar.shut_down(signals.interruption().map(drop)).await;
     telemetry.finish().await;
     shown.map(|()| ExitCode::SUCCESS)
 }

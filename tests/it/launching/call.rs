@@ -5,7 +5,7 @@ use std::fs::File;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::harness::{Answer, Era, Home, Mock, Process, assert_mentions, is_running};
+use crate::harness::{Answer, Era, Home, Mock, Process, assert_mentions, eventually, is_running};
 
 fn home_with(server: &Mock) -> Home {
     Home::new().config(json!({"mcp": {"db": server.entry()}}))
@@ -87,4 +87,22 @@ async fn an_interrupted_call_stops_its_server() {
     process.signal(Signal::INT);
     assert_eq!(process.wait().await.code, Some(130));
     assert!(!server.pids().into_iter().any(is_running));
+}
+
+#[tokio::test]
+async fn a_closed_terminal_ends_each_command_in_good_order() {
+    let silent = json!({"command": ["sh", "-c", "touch started; cat >/dev/null"]});
+    let home = Home::new().config(json!({"mcp": {"db": silent}}));
+    let mut lock = Process::spawn(&mut home.command(&["lock"]));
+    eventually("the server starts", async || home.path("project/started").exists()).await;
+    lock.signal(Signal::HUP);
+    assert_mentions(&lock.wait().await.failure(), &["interrupted"]);
+
+    let home = Home::new();
+    for command in [&["demo"][..], &["ui", "--no-browser"]] {
+        let mut process = Process::spawn(&mut home.command(command));
+        process.line("Ctrl-C").await;
+        process.signal(Signal::HUP);
+        process.wait().await.success();
+    }
 }
