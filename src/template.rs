@@ -12,7 +12,9 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use self::credentials::{credentials_in, label_of_argument, looks_generated, marks_credential};
+pub use self::credentials::{
+    credentials_in, credentials_in_address, label_of_argument, looks_generated, marks_credential,
+};
 pub use self::expand::{Field, Use};
 pub use self::file::{expand_tilde, read_text};
 pub use self::parse::{Malformed, Syntax};

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use super::oauth::OAuth;
 use crate::secret::REDACTED;
-use crate::template::{Origin, Template, credentials_in, label_of_argument};
+use crate::template::{
+    Origin, Template, credentials_in, credentials_in_address, label_of_argument,
+};
 
 pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -88,7 +90,11 @@ impl Server {
         };
         let shown = words.into_iter().map(|(label, word)| {
             let text = word.to_string();
-            let literal = credentials_in(label, &text).into_iter().filter(|it| !it.contains('{'));
+            let credentials = match self.transport {
+                Transport::Remote(_) => credentials_in_address(&text),
+                Transport::Local(_) => credentials_in(label, &text),
+            };
+            let literal = credentials.into_iter().filter(|it| !it.contains('{'));
             let text = literal.fold(text, |text, credential| text.replace(&credential, REDACTED));
             let is_one_word = !text.is_empty() && !text.contains(char::is_whitespace);
             if is_one_word { text } else { format!("{text:?}") }

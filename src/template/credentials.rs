@@ -84,6 +84,21 @@ pub fn credentials_in(label: &str, value: &str) -> Vec<String> {
     found
 }
 
+/// The credentials in a server's own URL. Some services put the key in its path, or under a name
+/// that says nothing. Identifiers are spared: nearly all are shorter, or in one letter case.
+pub fn credentials_in_address(address: &str) -> Vec<String> {
+    let is_key = |part: &&str| {
+        part.split(|it: char| !it.is_ascii_alphanumeric()).any(|run| {
+            looks_generated(run)
+                && run.contains(char::is_uppercase)
+                && run.contains(char::is_lowercase)
+        })
+    };
+    let after_host = address.splitn(4, '/').nth(3).unwrap_or_default();
+    let keys = after_host.split(['/', '?', '&', '=', '#']).filter(is_key).map(str::to_owned);
+    keys.chain(credentials_in("", address)).collect()
+}
+
 fn split_named(text: &str) -> Option<(&str, &str)> {
     let (name, value) = text.split_once(['=', ':'])?;
     let is_name = name.chars().all(|it| it.is_ascii_alphanumeric() || matches!(it, '-' | '_'));
@@ -162,6 +177,17 @@ mod tests {
         ] {
             assert!(!looks_generated(value), "{value}");
         }
+    }
+
+    #[test]
+    fn a_key_in_a_servers_address_is_told_from_an_identifier() {
+        let key = "Zk3j9Xq81LmN0pQr7StUv2Wx-a_b";
+        for rest in [format!("s/{key}/mcp"), format!("mcp?k={key}&team=a")] {
+            assert_eq!(credentials_in_address(&format!("https://example.com/{rest}")), [key]);
+        }
+        let plain =
+            "https://example.com/0b9e3f1c-52aa-4c1d-9d0e-7f6a5b4c3d2e/Web-App-2024-Docs-Server/mcp";
+        assert_eq!(credentials_in_address(plain), [""; 0]);
     }
 
     #[test]

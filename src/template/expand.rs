@@ -4,7 +4,9 @@ use std::path::Path;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::credentials::{credentials_in, forms_of, looks_generated, marks_credential};
+use super::credentials::{
+    credentials_in, credentials_in_address, forms_of, looks_generated, marks_credential,
+};
 use super::{Part, Template, Unavailable, expand_tilde, read_text};
 use crate::secret;
 
@@ -102,7 +104,7 @@ impl Template {
             Use::Named(name) if is_whole && !all_public && !field.is_public(name) => {
                 credentials_in(name, &value)
             }
-            Use::Url if !all_public => credentials_in("", &value),
+            Use::Url if !all_public => credentials_in_address(&value),
             _ => Vec::new(),
         });
         expansion.secrets.retain(|secret| !secret.trim().is_empty());

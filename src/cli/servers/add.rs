@@ -126,7 +126,7 @@ impl Arguments {
 
     fn remote(&self, url: &str, vault: &mut Vault) -> Value {
         let kind = if self.transport == Some(Transport::Sse) { "sse" } else { "remote" };
-        let mut entry = json!({ "type": kind, "url": vault.hide_word("", url) });
+        let mut entry = json!({ "type": kind, "url": vault.hide_address(url) });
         if !self.header.is_empty() {
             entry["headers"] = hidden(&self.header, vault);
         }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::config::{Error, Settings, trust};
 use crate::files;
-use crate::template::{Syntax, Template, credentials_in, looks_generated};
+use crate::template::{Syntax, Template, credentials_in, credentials_in_address, looks_generated};
 
 /// The owner-only files of one server's entry. They are in the state folder, because people keep
 /// their config folder and their projects in git.
@@ -30,7 +30,12 @@ impl Vault {
         self.hide(value, credentials)
     }
 
-    /// The same for a URL or an argument, where a long word is more likely a version or an ID.
+    /// The same for the server's URL.
+    pub fn hide_address(&mut self, url: &str) -> String {
+        self.hide(url, credentials_in_address(url))
+    }
+
+    /// The same for an argument, where a long word is more likely a version or an ID.
     pub fn hide_word(&mut self, label: &str, word: &str) -> String {
         self.hide(word, credentials_in(label, word))
     }

@@ -99,6 +99,23 @@ async fn credentials_are_redacted_and_ordinary_values_are_not() {
 }
 
 #[tokio::test]
+async fn a_key_in_a_servers_address_is_a_credential() {
+    const KEY: &str = "Zk3j9Xq81LmN0pQr7StUv2Wx";
+    let server =
+        Mock::http(Era::Legacy).script(|it| (it.tool() == "echo").then(|| Answer::text(KEY)));
+    let url = format!("{}?k={KEY}", server.url());
+    let home = Home::new().env("DB_URL", &url);
+    home.run(&["add", "db", "{env:DB_URL}"]).await.success();
+    assert_eq!(home.run(&["call", "db_echo"]).await.success(), "[redacted]\n");
+    assert!(!home.run(&["run", "env"]).await.success().contains("DB_URL"));
+
+    home.run(&["add", "typed", &url]).await.success();
+    assert!(!home.read(super::USER_FILE).contains(KEY));
+    let home = home.config(json!({"mcp": {"db": {"url": url}}}));
+    assert!(!home.run(&["inspect"]).await.success().contains(KEY));
+}
+
+#[tokio::test]
 async fn a_command_gets_its_folder_its_env_file_and_a_redacted_credential() {
     let home = Home::new();
     home.write("project/.env", "\u{feff}# mine\r\nexport FROM_FILE=\"a b\"\r\nLOG=debug\r\n");
