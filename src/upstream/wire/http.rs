@@ -61,7 +61,10 @@ impl Http {
                 }
                 Err(_) if std::mem::take(&mut may_reconnect) => continue,
                 Err(error) => {
-                    return Err(Fault::Unreachable(format!("it cannot be reached: {error}")));
+                    let fix = "check its url and that it runs, with `valetkey doctor`";
+                    return Err(Fault::Unreachable(format!(
+                        "it cannot be reached: {error}; {fix}"
+                    )));
                 }
             };
             let (status, headers) = (response.status(), response.headers());
