@@ -13,6 +13,7 @@ mod redact;
 mod rounds;
 mod route;
 mod stack;
+mod standing;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -29,6 +31,7 @@ use self::follow::Follow;
 use self::guardrails::{Ledgers, Stacks};
 use self::layer::Stack;
 use self::park::Parking;
+use self::standing::Standing;
 use crate::config::Config;
 use crate::mcp::{Call, Outcome};
 use crate::telemetry::metrics;
@@ -51,12 +54,19 @@ struct Lasting {
     parking: Arc<Parking>,
     ledgers: Arc<Ledgers>,
     stacks: Arc<Stacks>,
+    standing: Mutex<Standing>,
 }
 
 impl Gateway {
     pub fn new(config: &Config, context: Arc<Context>, state_dir: &Path) -> Self {
         let ledgers = Arc::new(Ledgers::new(state_dir));
-        let lasting = Lasting { context, parking: Arc::default(), ledgers, stacks: Arc::default() };
+        let lasting = Lasting {
+            context,
+            parking: Arc::default(),
+            ledgers,
+            stacks: Arc::default(),
+            standing: Mutex::default(),
+        };
         let upstreams = lasting.upstreams(config, &Upstreams::new());
         let routes = watch::Sender::new(stack::routes(config, &upstreams, &lasting));
         let closing = CancellationToken::new();
@@ -104,9 +114,13 @@ impl Lasting {
     /// A server whose definition has not changed keeps its sessions and processes.
     fn upstreams(&self, config: &Config, before: &Upstreams) -> Upstreams {
         let upstreams = config.servers.iter().map(|(name, server)| {
-            let kept = before.get(name).filter(|upstream| upstream.definition() == &**server);
-            let new = || Arc::new(Upstream::new(server.clone(), &self.context));
-            (name.clone(), kept.cloned().unwrap_or_else(new))
+            let upstream = match before.get(name) {
+                Some(same) if same.definition() == &**server => same.clone(),
+                replaced => {
+                    Upstream::new(server.clone(), &self.context, replaced.map(Arc::as_ref)).into()
+                }
+            };
+            (name.clone(), upstream)
         });
         upstreams.collect()
     }

@@ -50,9 +50,13 @@ pub struct Upstream {
 }
 
 impl Upstream {
-    pub fn new(server: Arc<Server>, context: &Arc<Context>) -> Self {
+    /// `replaced` is the same server under its earlier definition.
+    pub fn new(server: Arc<Server>, context: &Arc<Context>, replaced: Option<&Self>) -> Self {
         let peer = Arc::new(Peer::new(server, context));
         let links = Arc::new(Links::new(peer.clone()));
+        if let Some(replaced) = replaced {
+            links.inherit_subscriptions(&replaced.links);
+        }
         let mut tasks = vec![context.spawn_owned(tend::links(links.clone()))];
         if context.probes {
             tasks.push(context.spawn_owned(tend::probe(peer.clone())));
@@ -106,7 +110,7 @@ impl Upstream {
             Method::Notify | Method::EndSession => {
                 // Neither is worth starting a server for.
                 if let Some(link) = self.links.existing(&call.caller) {
-                    link.tell(call).await;
+                    link.tell(call);
                 }
                 Ok(Reply::result(Object::default()))
             }

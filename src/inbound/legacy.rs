@@ -39,16 +39,10 @@ pub async fn post(door: &Arc<Door>, visit: Visit, message: Message) -> Result<Re
         let call = Call::new(method, message, caller(door, &visit, session));
         return Ok(Relay::start(door, call, &visit.key)?.respond(visit.takes_events()).await);
     }
-    match &*message.method() {
-        notice::CANCELLED => door.conversations.cancel(conversation, message.param("requestId")),
-        // These speak of the agent's session and tokens, which are not the server's.
-        notice::INITIALIZED | notice::PROGRESS => {}
-        _ => {
-            return Ok(door
-                .tell(Call::new(method, message.clone(), caller(door, &visit, session)))
-                .await);
-        }
+    if message.method() != notice::CANCELLED {
+        return Ok(door.tell(Call::new(method, message, caller(door, &visit, session))).await);
     }
+    door.conversations.cancel(conversation, message.param("requestId"));
     Ok(response::empty(StatusCode::ACCEPTED))
 }
 

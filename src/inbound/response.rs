@@ -12,6 +12,7 @@ use http_body_util::{Either, Full, StreamBody};
 
 use crate::mcp::{Failure, Json, Message, Method, code};
 use crate::rope::Rope;
+use crate::telemetry::metrics;
 
 pub const EVENT_STREAM: &str = "text/event-stream";
 
@@ -102,6 +103,7 @@ impl Refusal {
 
     pub fn into_response(self) -> Response {
         let Details { status, failure, id, header } = *self.0;
+        metrics::request_refused(status);
         let mut answer = failure.answer(Method::Extension);
         answer.redact();
         let mut response = json(status, &answer.with_id(id.unwrap_or_else(|| Json::of(()))));

@@ -67,6 +67,8 @@ pub struct Principal {
     pub key: KeyId,
     /// The subject of the token that stands in for a key.
     pub subject: Option<String>,
+    /// When the key was issued, or the token was accepted.
+    pub admitted: Instant,
 }
 
 /// Tells keys apart without revealing them. It is the same in every process.
@@ -171,7 +173,12 @@ impl Caller {
 impl Principal {
     /// `credential` is the key, or what else tells this holder from all others.
     pub fn new(agent: &str, credential: &str, subject: Option<String>) -> Arc<Self> {
-        Arc::new(Self { agent: agent.to_owned(), key: KeyId::of(credential.as_bytes()), subject })
+        Arc::new(Self {
+            agent: agent.to_owned(),
+            key: KeyId::of(credential.as_bytes()),
+            subject,
+            admitted: Instant::now(),
+        })
     }
 }
 

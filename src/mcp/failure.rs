@@ -63,6 +63,14 @@ impl Failure {
         Self::invalid(code::INVALID_PARAMS, message)
     }
 
+    /// The text, for a place that already names the server.
+    pub fn into_cause(self) -> String {
+        match self {
+            Self::Unavailable { cause, .. } => cause,
+            other => other.to_string(),
+        }
+    }
+
     pub fn outcome(&self) -> Outcome {
         match self {
             Self::Unknown { .. } | Self::Refused(_) => Outcome::Denied,

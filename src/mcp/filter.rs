@@ -15,6 +15,9 @@ pub struct Filter {
 }
 
 impl Filter {
+    pub const MOST_URIS: usize = 1024;
+    pub const LONGEST_URI: usize = 8192;
+
     pub fn all_lists() -> Self {
         Self { lists: ListKind::ALL.into(), uris: Vec::new() }
     }
@@ -37,6 +40,12 @@ impl Filter {
             lists: ListKind::ALL.into_iter().filter(is_wanted).collect(),
             uris: uris.ok_or_else(malformed)?,
         })
+    }
+
+    pub fn past_limit() -> Failure {
+        let (most, longest) = (Self::MOST_URIS, Self::LONGEST_URI);
+        let limit = format!("The limit is {most} subscriptions, with URIs of {longest} bytes");
+        Failure::invalid(code::INVALID_PARAMS, limit)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -23,6 +23,8 @@ pub struct Listing {
     pub entries: Vec<Arc<Entry>>,
     /// The result's other members.
     pub rest: Object,
+    /// The servers that a merged list lacks, each with the cause.
+    pub left_out: Vec<(Arc<str>, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -83,7 +85,7 @@ impl ListKind {
 
 impl Listing {
     pub fn new(kind: ListKind, entries: Vec<Arc<Entry>>) -> Self {
-        Self { kind, entries, rest: Object::default() }
+        Self { kind, entries, rest: Object::default(), left_out: Vec::new() }
     }
 
     pub fn into_message(self) -> Message {

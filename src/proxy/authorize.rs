@@ -1,12 +1,13 @@
 //! Applies the rules: what is off is neither listed nor called.
 
+use std::future::ready;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 
 use super::layer::{Stack, Stage};
 use crate::mcp::{Call, Event, Failure, Filter, Hello, Json, ListKind, Listing, Method, Object};
-use crate::mcp::{Outcome, Reply, headers};
+use crate::mcp::{Outcome, Reply, headers, notice};
 use crate::policy::{Access, Policy, Verdict};
 use crate::upstream::Upstream;
 
@@ -34,9 +35,7 @@ impl Stage for Authorize {
             return as_if_empty(&call);
         }
         if call.method == Method::Listen && !self.policy.resource_access(agent, server).allows() {
-            let filter = Filter { uris: Vec::new(), ..Filter::of(&call.request)? };
-            let lists = filter.params().remove("notifications");
-            call.request.set_param("notifications", lists.unwrap_or(Object::default().into()));
+            return listen_without_resources(call, next).await;
         }
         let caller = call.caller.clone();
         let mut reply = next.call(call).await?;
@@ -96,6 +95,15 @@ impl Authorize {
         }
         self.policy.decide(agent, self.upstream.name(), tool, read_only)
     }
+}
+
+/// A legacy agent's subscriptions may be older than the rule that hides resources.
+async fn listen_without_resources(mut call: Call, next: &Stack) -> Outcome {
+    let lists_only = Filter { uris: Vec::new(), ..Filter::of(&call.request)? };
+    call.request.set("params", lists_only.params());
+    let is_update = |event: &Event| matches!(event, Event::Notice(it) if it.method() == notice::RESOURCE_UPDATED);
+    let events = Reply::events(Ok(next.call(call).await?));
+    Ok(Reply::Stream(events.filter(move |event| ready(!is_update(event))).boxed()))
 }
 
 fn concerns_resources(call: &Call) -> bool {

@@ -52,6 +52,8 @@ fn rounds(first: Reply, mut call: Call, next: Stack) -> impl Stream<Item = Resul
         while let Some(event) = events.next().await {
             let demand = match event {
                 Event::Final(answer) if answer.requires_input() => answer.result().cloned().unwrap_or_default(),
+                // The server may have done part of the work in an earlier round.
+                Event::Failed(failure @ Failure::Unavailable { .. }) if round > 0 => Err(failure.into_cause())?,
                 event => {
                     yield event;
                     continue;

@@ -41,8 +41,10 @@ pub fn routes(config: &Config, upstreams: &Upstreams, lasting: &Lasting) -> Stac
     let servers: BTreeMap<_, _> = servers.collect();
     lasting.stacks.store(servers.clone().into());
     ServiceBuilder::new()
+        // Here, so that a job's token and the rules are judged by one configuration.
+        .layer(stage(lasting.standing.lock().configure(config)))
         // Above the routing, so that `use_tool` goes the same way as any other call.
-        .layer(stage(Search::new(config.policy.clone(), upstreams.values().cloned().collect())))
+        .layer(stage(Search::new(config.policy.clone(), servers.keys().cloned().collect())))
         // To one `server`, or to all of them and back as one.
         .service(Stack::new(Arc::new(Route::new(servers, config.policy.clone()))))
 }

@@ -43,6 +43,7 @@ pub(super) struct Metrics {
     pub(super) overhead: Histogram,
     pub(super) in_flight: IntGaugeVec,
     pub(super) audit_lines_dropped: IntCounter,
+    refusals: IntCounterVec,
     server_up: IntGaugeVec,
     token_expiry: IntGaugeVec,
     token_refreshes: IntCounterVec,
@@ -75,6 +76,11 @@ impl Metrics {
                 "valetkey_audit_lines_dropped_total",
                 "Audit lines that could not be written.",
             )),
+            refusals: counters(
+                "valetkey_requests_refused_total",
+                "Requests that were refused before they became a call.",
+                &["status"],
+            ),
             server_up: by_server("valetkey_server_up", "Whether the server last answered."),
             token_expiry: by_server(
                 "valetkey_token_expiry_timestamp_seconds",
@@ -112,6 +118,9 @@ impl Metrics {
             tasks: register(IntGauge::new("valetkey_tasks", "Tasks alive in the runtime.")),
         };
         metrics.last_reload_ok.set(1);
+        for status in ["400", "401", "403", "413", "503"] {
+            metrics.refusals.with_label_values(&[status]);
+        }
         count_outcome(&metrics.reloads, &[], true, 0);
         metrics
     }
@@ -125,6 +134,10 @@ pub fn render() -> String {
         error!("the metrics cannot be encoded: {error}");
         String::new()
     })
+}
+
+pub fn request_refused(status: http::StatusCode) {
+    METRICS.refusals.with_label_values(&[status.as_str()]).inc();
 }
 
 pub fn server_up(server: &str, up: bool) {

@@ -7,12 +7,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use crate::mcp::{Conversation, Era, Event, ListKind, Message, Object, notice, translate};
+use crate::mcp::{Conversation, Era, Event, Filter, ListKind, Message, Object, notice, translate};
 
 /// A listener that falls further behind than this misses notices.
 const BUFFERED_EVENTS: usize = 64;
-pub const MOST_SUBSCRIPTIONS: usize = 1024;
-pub const LONGEST_URI: usize = 8192;
 
 #[derive(Default)]
 pub struct Audience {
@@ -72,7 +70,7 @@ impl Audience {
     pub fn subscribe(&self, conversation: Conversation, uri: &str) -> bool {
         let mut subscriptions = self.subscriptions.lock();
         let count: usize = subscriptions.values().map(BTreeSet::len).sum();
-        let fits = count < MOST_SUBSCRIPTIONS && uri.len() <= LONGEST_URI;
+        let fits = count < Filter::MOST_URIS && uri.len() <= Filter::LONGEST_URI;
         if fits {
             subscriptions.entry(uri.to_owned()).or_default().insert(conversation);
         }
@@ -85,6 +83,10 @@ impl Audience {
 
     pub fn unsubscribe_all(&self, conversation: Conversation) {
         self.unsubscribe_where(conversation, |_| true);
+    }
+
+    pub fn copy_subscriptions(&self, from: &Self) {
+        self.subscriptions.lock().clone_from(&from.subscriptions.lock());
     }
 
     pub fn forget_uri(&self, uri: &str) {

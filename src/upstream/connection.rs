@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use tokio::sync::broadcast;
 use tokio::time::timeout;
 use tokio_util::sync::DropGuard;
 use tokio_util::task::TaskTracker;
@@ -25,8 +26,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// How long a DELETE may hold up a shutdown.
 const FAREWELL_PATIENCE: Duration = Duration::from_millis(500);
 
-/// Past this, a server that asks faster than it takes the answers goes without them.
-const MOST_UNSENT_ANSWERS: usize = 128;
+/// Past this, a server that is slow to take answers and notifications goes without them.
+const MOST_UNSENT: usize = 128;
 
 /// Closes the connection when dropped, whichever tasks still hold it.
 pub struct Handle {
@@ -38,7 +39,9 @@ pub struct Connection {
     pub terms: Terms,
     pub wire: Wire,
     pub switchboard: Switchboard,
-    unsent_answers: TaskTracker,
+    /// The requests that the server has ended with a cancellation. It may do so to a subscription.
+    pub torn_down: broadcast::Sender<LineId>,
+    unsent: TaskTracker,
     retired: AtomicBool,
     ending: OnceLock<Fault>,
 }
@@ -49,7 +52,8 @@ impl Handle {
             terms,
             wire,
             switchboard: Switchboard::default(),
-            unsent_answers: TaskTracker::new(),
+            torn_down: broadcast::Sender::new(4),
+            unsent: TaskTracker::new(),
             retired: AtomicBool::new(false),
             ending: OnceLock::new(),
         });
@@ -127,31 +131,33 @@ impl Connection {
         request
     }
 
-    /// Whether the server now turns away every request on this connection, which is then retired.
+    /// How the server turns away a request that it should take, if it does. That retires the connection.
     /// Not every server says so with a 404, least of all one that has changed its era.
-    pub async fn is_forgotten(self: &Arc<Self>, era: Era) -> bool {
+    pub async fn blanket_refusal(self: &Arc<Self>, era: Era) -> Option<Fault> {
         let method = if era == Era::Modern { Method::Discover } else { Method::Ping };
-        let forgotten = match self.request_soon(method, Object::default()).await {
-            Err(Fault::SessionGone) => true,
-            Err(fault @ Fault::Rejected { .. }) => fault.is_refusal(),
-            Err(Fault::Refused { .. }) => era == Era::Modern,
+        let fault = self.request_soon(method, Object::default()).await.err()?;
+        let is_forgotten = match fault {
+            Fault::SessionGone => true,
+            Fault::Rejected { .. } => fault.is_refusal(),
+            Fault::Refused { .. } => era == Era::Modern,
             _ => false,
         };
-        if forgotten {
+        is_forgotten.then(|| {
             self.retire();
             self.terms.peer.routes.forget();
-        }
-        forgotten
+            fault
+        })
     }
 
     /// Sends a notification or an answer, and waits for nothing.
     pub fn send_detached(self: &Arc<Self>, message: Message) {
-        let (this, kind) = (self.clone(), message.kind());
+        let (this, is_cancellation) = (self.clone(), message.method() == notice::CANCELLED);
         let sending = async move { timeout(PATIENCE, this.wire.send(&message)).await };
-        if kind != Kind::Response {
+        // There are no more cancellations than calls.
+        if is_cancellation {
             tokio::spawn(sending);
-        } else if self.unsent_answers.len() < MOST_UNSENT_ANSWERS {
-            self.unsent_answers.spawn(sending);
+        } else if self.unsent.len() < MOST_UNSENT {
+            self.unsent.spawn(sending);
         }
     }
 
@@ -183,7 +189,11 @@ impl Connection {
             Kind::Response => Some((Some(line?), Event::Final(message))),
             Kind::Request => Some((line, Event::Question(self.pose(message, line)?))),
             Kind::Notification if message.method() == notice::CANCELLED => {
-                let (line, id) = self.switchboard.close_question(message.param("requestId")?)?;
+                let named = message.param("requestId")?;
+                let Some((line, id)) = self.switchboard.close_question(named) else {
+                    _ = self.torn_down.send(LineId::read(named)?);
+                    return None;
+                };
                 message.set_param("requestId", id);
                 Some((line, Event::Notice(message)))
             }

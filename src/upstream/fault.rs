@@ -69,6 +69,15 @@ impl Fault {
         }
     }
 
+    /// Whether both are HTTP errors for one reason: the same words, or the same modern error.
+    pub fn is_same_rejection(&self, other: &Self) -> bool {
+        let is_modern =
+            matches!(self.code(), Some(code::HEADER_MISMATCH | code::UNSUPPORTED_VERSION));
+        matches!((self, other), (Self::Rejected { .. }, Self::Rejected { .. }))
+            && self.code() == other.code()
+            && (is_modern || self.to_string() == other.to_string())
+    }
+
     pub fn code(&self) -> Option<i64> {
         match self {
             Self::Refused { code, .. } => Some(*code),

@@ -158,8 +158,7 @@ impl Attempt {
         match fault {
             Fault::Rejected { answer: Some(answer), .. } if is_modern_answer => Ok(answer),
             Fault::Rejected { .. }
-                if fault.is_refusal()
-                    && self.session.connection.is_forgotten(self.session.era()).await =>
+                if fault.is_refusal() && self.session.went_unread(&fault).await =>
             {
                 Err(Fault::SessionGone)
             }
@@ -225,6 +224,7 @@ impl Attempt {
 /// A modern agent could offer roots that it was never asked for.
 fn drop_roots(request: &mut Message) {
     let Some(params) = request.object_mut("params") else { return };
+    params.retain(|name, _| name == "inputResponses" || !unicase::eq(name, "inputResponses"));
     match params.object_mut("inputResponses") {
         Some(answers) => answers.retain(|_, answer| {
             let is_roots = |name: &str| unicase::eq(name, "roots");

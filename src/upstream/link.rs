@@ -83,16 +83,19 @@ impl Link {
     }
 
     /// Passes on an agent's notification, or the end of its session.
-    pub async fn tell(&self, call: Call) {
+    pub fn tell(&self, mut call: Call) {
         if call.method == Method::EndSession {
             return self.audience().unsubscribe_all(call.caller.conversation);
         }
         let Some(session) = self.open_session() else { return };
         let is_for_server = match &*call.request.method() {
             notice::ROOTS_CHANGED => session.era() == Era::Legacy && !self.peer().hides_roots(),
+            // These speak of the agent's session, ids and tokens, which are not the server's.
+            notice::CANCELLED | notice::INITIALIZED | notice::PROGRESS => false,
             _ => !call.is_merged(),
         };
         if is_for_server {
+            session.translate(&mut call.request, self.era(), None);
             session.connection.send_detached(call.request);
         }
     }

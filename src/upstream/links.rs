@@ -40,6 +40,18 @@ impl Links {
         Self { peer, table: Mutex::default() }
     }
 
+    /// A legacy agent subscribes once, where a modern one's stream names its resources again.
+    pub fn inherit_subscriptions(&self, earlier: &Self) {
+        for (owner, Row { link: old, used }) in earlier.table.lock().iter() {
+            if owner.era == Era::Legacy && !old.audience().uris().is_empty() {
+                let link =
+                    Link::new(self.peer.clone(), old.terms.version, owner.capabilities.clone());
+                link.audience().copy_subscriptions(old.audience());
+                self.table.lock().insert(owner.clone(), Row { link, used: *used });
+            }
+        }
+    }
+
     pub fn existing(&self, caller: &Caller) -> Option<Arc<Link>> {
         self.table.lock().get(&self.owner(caller)).map(|row| row.link.clone())
     }

@@ -7,7 +7,6 @@ use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use super::audience::{LONGEST_URI, MOST_SUBSCRIPTIONS};
 use super::fault::Fault;
 use super::link::Link;
 use crate::mcp::{Call, Conversation, Era, Event, Failure, Filter, Method, Object, Outcome};
@@ -31,7 +30,7 @@ pub async fn open(link: Arc<Link>, call: &Call) -> Outcome {
     let events = link.audience().join(subscriber, call.era(), filter.lists.clone());
     let listener = Listener { events, link: link.clone(), own_subscriber };
     if !filter.uris.iter().all(|uri| link.audience().subscribe(subscriber, uri)) {
-        return Err(too_many());
+        return Err(Filter::past_limit());
     }
 
     // A legacy agent gets no acknowledgement, so nothing is gained by making it wait.
@@ -74,7 +73,7 @@ pub async fn change_subscription(link: Arc<Link>, call: &Call) -> Outcome {
             return Err(Failure::method_not_found(call.method.name()));
         }
         if !audience.subscribe(conversation, &uri) {
-            return Err(too_many());
+            return Err(Filter::past_limit());
         }
         let failed = session.match_subscriptions().await.into_iter().find(|(own, _)| *own == uri);
         match failed {
@@ -90,11 +89,6 @@ pub async fn change_subscription(link: Arc<Link>, call: &Call) -> Outcome {
         Fault::Refused { code, message, .. } => Failure::invalid(code, message),
         fault => link.peer().failure(&fault, false),
     })
-}
-
-fn too_many() -> Failure {
-    let limits = format!("{MOST_SUBSCRIPTIONS} subscriptions, with URIs of {LONGEST_URI} bytes");
-    Failure::invalid(code::INVALID_PARAMS, format!("The limit is {limits}"))
 }
 
 impl Drop for Listener {

@@ -20,7 +20,8 @@ struct Page {
     elements: Vec<Json>,
     /// The result without its elements and cursor.
     rest: Object,
-    cursor: Option<String>,
+    /// As it was written, because some servers count their pages with numbers.
+    cursor: Option<Json>,
     bytes: usize,
 }
 
@@ -50,7 +51,7 @@ pub async fn read(link: &Arc<Link>, kind: ListKind, trace: Trace) -> Result<List
             listing.rest = page.rest;
         }
         // A cursor that repeats ends the list.
-        cursor = page.cursor.filter(|cursor| cursors.insert(cursor.clone()));
+        cursor = page.cursor.filter(|cursor| cursors.insert(cursor.to_string()));
         if cursor.is_none() {
             break;
         }
@@ -65,18 +66,19 @@ impl Page {
     async fn fetch(
         link: &Arc<Link>,
         kind: ListKind,
-        cursor: Option<String>,
+        cursor: Option<Json>,
         trace: &Trace,
     ) -> Result<Self, Fault> {
         let method = Method::List(kind);
-        let params = cursor.iter().map(|cursor| ("cursor", cursor.as_str().into())).collect();
+        let params = cursor.into_iter().map(|cursor| ("cursor", cursor)).collect();
         // The link, not the caller, says what the server is told.
         let caller = Caller::inside(Principal::new("", "", None), None, Capabilities::NONE);
         let call = Call::new(method, Message::request(method.name(), params), caller.into());
         let mut answer = forward::fetch(link, &Call { trace: trace.clone(), ..call }).await?;
 
         let cursor = answer.object_mut("result").and_then(|result| result.remove("nextCursor"));
-        let cursor = cursor.and_then(|cursor| cursor.read::<String>());
+        let cursor =
+            cursor.filter(|it| !it.is_null() && it.text() != "false").map(|it| it.detached());
         // Merged names, search and the lock file are all made from these entries.
         if let count @ 1.. = answer.redact() {
             metrics::redacted(&link.peer().name, count as u64);
@@ -86,7 +88,7 @@ impl Page {
         let elements = array.map_or(Some(Vec::new()), Json::to_items).ok_or_else(|| {
             Fault::Unreadable(format!("{} holds no list, or too long a one", method.name()))
         })?;
-        let bytes = array.map_or(0, |it| it.text().len()) + cursor.as_ref().map_or(0, String::len);
+        let bytes = array.into_iter().chain(&cursor).map(|it| it.text().len()).sum();
         let rest = Json::from(result.clone().with(kind.member(), Json::of(()))).detached();
         Ok(Self { elements, rest: rest.to_object().unwrap_or_default(), cursor, bytes })
     }

@@ -65,6 +65,13 @@ impl Session {
         self.version.era()
     }
 
+    /// Only a refusal that any other request gets too shows that a call did not run. A server may
+    /// well report a tool's failure with a 4xx, and not know `ping`.
+    pub async fn went_unread(&self, refusal: &Fault) -> bool {
+        let blanket = self.connection.blanket_refusal(self.era()).await;
+        blanket.is_some_and(|blanket| blanket.is_same_rejection(refusal))
+    }
+
     /// A legacy server has one level for the session, so it gets the lowest that any call wants.
     pub async fn lower_log_level(&self, level: LogLevel) {
         let is_low_enough = self.log_level.lock().is_some_and(|current| current <= level);

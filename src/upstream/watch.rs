@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::oneshot;
+use tokio::sync::{broadcast, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -11,6 +11,7 @@ use super::backoff::Backoff;
 use super::connection::Connection;
 use super::exchange::{Exchange, Role};
 use super::fault::Fault;
+use super::switchboard::LineId;
 use super::wire::{EventReader, Streamable};
 use crate::mcp::{Era, Event, Filter, Method};
 use crate::telemetry::call::Trace;
@@ -75,7 +76,7 @@ async fn keep_open<S: Source>(
             }
             Err(fault) if fault.is_refusal() || matches!(fault, Fault::SessionGone) => {
                 // A server need not have such a stream.
-                if !has_worked || connection.is_forgotten(S::ERA).await {
+                if !has_worked || connection.blanket_refusal(S::ERA).await.is_some() {
                     return;
                 }
             }
@@ -110,7 +111,7 @@ impl Source for GetStream {
 
 struct Subscription {
     filter: Filter,
-    exchange: Option<Exchange>,
+    exchange: Option<(Exchange, broadcast::Receiver<LineId>)>,
 }
 
 impl Source for Subscription {
@@ -118,7 +119,8 @@ impl Source for Subscription {
 
     async fn open(&mut self, connection: &Arc<Connection>) -> Result<(), Fault> {
         let request = connection.own_request(Method::Listen, self.filter.params());
-        let exchange = self.exchange.insert(Exchange::open(connection, Role::Watch));
+        let opened = (Exchange::open(connection, Role::Watch), connection.torn_down.subscribe());
+        let (exchange, _) = self.exchange.insert(opened);
         exchange.send(request, None, Trace::default());
         match exchange.next(Duration::MAX).await? {
             Event::Final(answer) => Err(Fault::refused(Method::Listen.name(), &answer)),
@@ -127,10 +129,18 @@ impl Source for Subscription {
     }
 
     async fn follow(&mut self, _: &Arc<Connection>) -> Duration {
+        let Some((mut exchange, mut torn_down)) = self.exchange.take() else {
+            return Duration::ZERO;
+        };
         // The connection hands changes to the audience as it reads them.
-        if let Some(mut exchange) = self.exchange.take() {
-            while exchange.next(Duration::MAX).await.is_ok_and(|event| !event.is_last()) {}
+        loop {
+            let has_ended = tokio::select! {
+                event = exchange.next(Duration::MAX) => event.ok().is_none_or(|it| it.is_last()),
+                id = torn_down.recv() => id == Ok(exchange.id),
+            };
+            if has_ended {
+                return Duration::ZERO;
+            }
         }
-        Duration::ZERO
     }
 }

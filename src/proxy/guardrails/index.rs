@@ -1,6 +1,7 @@
 //! Ranks tools for a query, by BM25 over their names, descriptions and argument names.
 
-use bm25::{DefaultTokenizer, Embedder, EmbedderBuilder, Scorer};
+use bm25::{DefaultTokenizer, Embedder, EmbedderBuilder, Scorer, Tokenizer};
+use foldhash::HashMap;
 use heck::ToTitleCase;
 use indexmap::IndexMap;
 use serde::Deserialize;
@@ -10,9 +11,20 @@ use serde::de::IgnoredAny;
 const NAME_WEIGHT: usize = 3;
 
 pub struct Index {
-    embedder: Embedder<u64>,
+    embedder: Embedder<u64, Spaces>,
     scorer: Scorer<usize, u64>,
 }
+
+/// Turns texts into their stems, with spaces between them. Stemming is slow and tools share most of
+/// their words, so each word is stemmed once.
+#[derive(Default)]
+struct Stemmer {
+    tokenizer: DefaultTokenizer,
+    stems: HashMap<String, String>,
+}
+
+/// Splits what a [`Stemmer`] has made.
+struct Spaces;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -31,11 +43,13 @@ struct Schema {
 impl Index {
     /// Takes each tool's name and the JSON text of its definition.
     pub fn new<'a>(tools: impl IntoIterator<Item = (&'a str, impl AsRef<str>)>) -> Self {
-        let texts: Vec<_> =
-            tools.into_iter().map(|(name, json)| text_of(name, json.as_ref())).collect();
+        let mut stemmer = Stemmer::default();
+        let texts: Vec<_> = tools
+            .into_iter()
+            .map(|(name, json)| stemmer.stem(&text_of(name, json.as_ref())))
+            .collect();
         let texts: Vec<_> = texts.iter().map(String::as_str).collect();
-        let tokenizer = DefaultTokenizer::default();
-        let embedder = EmbedderBuilder::with_tokenizer_and_fit_to_corpus(tokenizer, &texts).build();
+        let embedder = EmbedderBuilder::with_tokenizer_and_fit_to_corpus(Spaces, &texts).build();
         let mut scorer = Scorer::new();
         for (position, text) in texts.iter().enumerate() {
             scorer.upsert(&position, embedder.embed(text));
@@ -46,10 +60,29 @@ impl Index {
     /// The positions of the tools that share a word with `query`, the best first.
     pub fn search(&self, query: &str) -> impl Iterator<Item = usize> + use<> {
         let query: Vec<_> = query.split_whitespace().map(whole_and_in_words).collect();
-        let mut found = self.scorer.matches(&self.embedder.embed(&query.join(" ")));
+        let query = Stemmer::default().stem(&query.join(" "));
+        let mut found = self.scorer.matches(&self.embedder.embed(&query));
         // The scorer leaves ties in the order of a hash table.
         found.sort_by(|a, b| b.score.total_cmp(&a.score).then(a.id.cmp(&b.id)));
         found.into_iter().map(|found| found.id)
+    }
+}
+
+impl Stemmer {
+    fn stem(&mut self, text: &str) -> String {
+        let mut stemmed = String::with_capacity(text.len());
+        for word in text.split_ascii_whitespace() {
+            let stems = self.stems.entry(word.to_owned());
+            let stems = stems.or_insert_with(|| self.tokenizer.tokenize(word).join(" "));
+            stemmed.extend([stems.as_str(), " "]);
+        }
+        stemmed
+    }
+}
+
+impl Tokenizer for Spaces {
+    fn tokenize(&self, text: &str) -> Vec<String> {
+        text.split_ascii_whitespace().map(str::to_owned).collect()
     }
 }
 

@@ -3,7 +3,7 @@
 mod tools;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -17,7 +17,7 @@ use crate::mcp::{
 };
 use crate::policy::Policy;
 use crate::proxy::layer::{Stack, Stage};
-use crate::upstream::{State, Upstream};
+use crate::secret::redact_text;
 
 const MOST_RESULTS: usize = 5;
 
@@ -26,14 +26,15 @@ const OLDEST_LIST: Duration = Duration::from_secs(60);
 
 pub struct Search {
     policy: Arc<Policy>,
-    upstreams: Vec<Arc<Upstream>>,
+    servers: Vec<Arc<str>>,
     /// Each holds only tools that its agent may see, so a hidden one cannot even sway the order.
     indexes: Mutex<HashMap<(String, Era), Arc<Indexed>>>,
 }
 
+#[derive(Default)]
 struct Indexed {
     tools: Vec<Arc<Entry>>,
-    index: Index,
+    index: OnceLock<Index>,
 }
 
 impl Stage for Search {
@@ -44,7 +45,10 @@ impl Stage for Search {
     async fn call(&self, call: Call, next: &Stack) -> Outcome {
         match call.method {
             Method::List(ListKind::Tools) => {
-                let servers: Vec<_> = self.servers(&call).map(|it| &**it.name()).collect();
+                let is_open =
+                    |server: &&str| self.policy.server_access(call.agent(), server).allows();
+                let servers: Vec<_> =
+                    self.servers.iter().map(Arc::as_ref).filter(is_open).collect();
                 let tools = vec![tools::search_tool(&servers), tools::use_tool()];
                 Ok(Reply::List(Listing::new(ListKind::Tools, tools)))
             }
@@ -59,23 +63,21 @@ impl Stage for Search {
 }
 
 impl Search {
-    pub fn new(policy: Arc<Policy>, upstreams: Vec<Arc<Upstream>>) -> Self {
-        Self { policy, upstreams, indexes: Mutex::default() }
-    }
-
-    fn servers(&self, call: &Call) -> impl Iterator<Item = &Arc<Upstream>> {
-        self.upstreams
-            .iter()
-            .filter(|it| self.policy.server_access(call.agent(), it.name()).allows())
+    pub fn new(policy: Arc<Policy>, servers: Vec<Arc<str>>) -> Self {
+        Self { policy, servers, indexes: Mutex::default() }
     }
 
     async fn search(&self, call: Call, next: &Stack) -> Outcome {
         tools::note_own(&call, tools::search_tool(&[]));
         let query = tools::query(&call)?;
-        let indexed = self.indexed(&call, next).await?;
-        let best = indexed.index.search(&query).take(MOST_RESULTS);
-        let best: Vec<_> =
-            best.map(|position| indexed.tools[position].definition.clone()).collect();
+        let list = call.aside(Method::List(ListKind::Tools), Object::default());
+        let list = Call { max_age: OLDEST_LIST, trail: call.trail.clone(), ..list };
+        let Reply::List(Listing { entries, left_out, .. }) = next.call(list).await? else {
+            return Err(Failure::internal("the tools could not be listed"));
+        };
+        let indexed = self.indexed(&call, entries);
+        let best = spawn_blocking(move || indexed.best(&query)).await;
+        let best = best.map_err(|ended| Failure::internal(ended.to_string()))?;
 
         let mut found = Object::default();
         if best.is_empty() {
@@ -83,40 +85,31 @@ impl Search {
         }
         found.set("tools", Json::array(best));
         // Otherwise the model would conclude that there is no such tool.
-        let unavailable: Object = self.servers(&call).filter_map(|it| outage(it)).collect();
-        if !unavailable.is_empty() {
-            found.set("unavailable_servers", unavailable);
+        if !left_out.is_empty() {
+            let causes =
+                left_out.iter().map(|(server, cause)| (&**server, Json::of(redact_text(cause))));
+            found.set("unavailable_servers", causes.collect::<Object>());
         }
         let content = json!([{ "type": "text", "text": found.to_string() }]);
         Ok(Reply::result(Object::default().with("content", content)))
     }
 
-    /// The merged list as the agent would get it, indexed again only if it has changed.
-    async fn indexed(&self, call: &Call, next: &Stack) -> Result<Arc<Indexed>, Failure> {
-        let list = call.aside(Method::List(ListKind::Tools), Object::default());
-        let list = Call { max_age: OLDEST_LIST, trail: call.trail.clone(), ..list };
-        let Reply::List(Listing { entries: tools, .. }) = next.call(list).await? else {
-            return Err(Failure::internal("the tools could not be listed"));
-        };
-        let reader = (call.agent().to_owned(), call.era());
-        let known = self.indexes.lock().get(&reader).cloned();
-        if let Some(known) = known.filter(|known| known.tools == tools) {
-            return Ok(known);
+    /// The earlier index serves for as long as the agent's list stays the same.
+    fn indexed(&self, call: &Call, tools: Vec<Arc<Entry>>) -> Arc<Indexed> {
+        let mut indexes = self.indexes.lock();
+        let indexed = indexes.entry((call.agent().to_owned(), call.era())).or_default();
+        if indexed.tools != tools {
+            *indexed = Arc::new(Indexed { tools, index: OnceLock::new() });
         }
-        let indexed = spawn_blocking(|| {
-            let texts = tools.iter().map(|tool| (tool.name.as_str(), tool.definition.to_string()));
-            Arc::new(Indexed { index: Index::new(texts), tools })
-        });
-        let indexed = indexed.await.map_err(|ended| Failure::internal(ended.to_string()))?;
-        self.indexes.lock().insert(reader, indexed.clone());
-        Ok(indexed)
+        indexed.clone()
     }
 }
 
-fn outage(server: &Upstream) -> Option<(String, Json)> {
-    match server.status().state {
-        State::Up => None,
-        State::Starting => Some((server.name().to_string(), "it is still starting".into())),
-        State::Down { cause, .. } => Some((server.name().to_string(), cause.as_str().into())),
+impl Indexed {
+    /// Blocks. Searches that come together wait for one index to be built.
+    fn best(&self, query: &str) -> Vec<Object> {
+        let texts = self.tools.iter().map(|tool| (tool.name.as_str(), tool.definition.to_string()));
+        let found = self.index.get_or_init(|| Index::new(texts)).search(query);
+        found.take(MOST_RESULTS).map(|position| self.tools[position].definition.clone()).collect()
     }
 }

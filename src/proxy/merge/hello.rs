@@ -1,7 +1,7 @@
 //! The merged `initialize` and `server/discover`.
 
 use super::Merged;
-use crate::mcp::{Call, Failure, Hello, Object, Outcome, Reply};
+use crate::mcp::{Call, Hello, Object, Outcome, Reply};
 
 impl Merged {
     /// Some agents show the model nothing but these instructions until it looks for a tool.
@@ -16,10 +16,7 @@ impl Merged {
                     let own = hello.result().and_then(|result| result.get_str("instructions"));
                     format!("Its tools are named {name}{separator}*.\n{}", own.unwrap_or_default())
                 }
-                Err(Failure::Unavailable { cause, .. }) => {
-                    format!("It is unavailable for now: {cause}")
-                }
-                Err(failure) => format!("It is unavailable for now: {failure}"),
+                Err(failure) => format!("It is unavailable for now: {}", failure.into_cause()),
             };
             sections.push(format!("## Server {name}\n{}", text.trim_end()));
         }

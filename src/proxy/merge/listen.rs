@@ -10,6 +10,11 @@ use crate::mcp::{Call, Event, Filter, Method, Outcome, Reply};
 impl Merged {
     pub(super) async fn listen(&self, call: Call) -> Outcome {
         let Filter { lists, uris } = Filter::of(&call.request)?;
+        // Checked before each is looked up in every list.
+        if uris.len() > Filter::MOST_URIS || uris.iter().any(|uri| uri.len() > Filter::LONGEST_URI)
+        {
+            return Err(Filter::past_limit());
+        }
         let (owners, _) = self.owners(&uris, &call).await;
         let opened = self.members(&call).into_iter().map(|member| {
             let is_own =

@@ -18,14 +18,19 @@ impl Merged {
         let (members, names) = (self.members(&call), self.names(&call));
         call.trail.start_waiting();
         let lists =
-            members.iter().map(|member| timeout(PATIENCE, member.list(kind, call.max_age, &call)));
+            members.iter().map(|member| member.list_within(PATIENCE, kind, call.max_age, &call));
         let lists = join_all(lists).await;
         call.trail.stop_waiting();
 
         // With a mark on those whose name needs no hash.
         let mut entries = Vec::new();
+        let mut left_out = Vec::new();
         for (member, list) in members.iter().zip(lists) {
-            for entry in list.ok().and_then(Result::ok).flatten().unwrap_or_default() {
+            let list = list.unwrap_or_else(|failure| {
+                left_out.push((member.name.clone(), failure.into_cause()));
+                None
+            });
+            for entry in list.unwrap_or_default() {
                 entries.push(match kind {
                     ListKind::Resources | ListKind::Templates => (entry, false),
                     ListKind::Tools | ListKind::Prompts => {
@@ -36,7 +41,7 @@ impl Merged {
                 });
             }
         }
-        Ok(Reply::List(Listing::new(kind, without_repeats(&entries))))
+        Ok(Reply::List(Listing { left_out, ..Listing::new(kind, without_repeats(&entries)) }))
     }
 }
 
@@ -54,6 +59,22 @@ impl Member<'_> {
             Ok(_) | Err(Failure::Invalid { code: code::METHOD_NOT_FOUND, .. }) => Ok(None),
             Err(failure) => Err(failure),
         }
+    }
+
+    pub(super) async fn list_within(
+        self,
+        patience: Duration,
+        kind: ListKind,
+        max_age: Duration,
+        call: &Call,
+    ) -> Result<Option<Vec<Arc<Entry>>>, Failure> {
+        timeout(patience, self.list(kind, max_age, call)).await.map_err(|_| {
+            Failure::Unavailable {
+                server: self.name.to_string(),
+                cause: format!("it is slow to list its {}; try again shortly", kind.capability()),
+                may_have_run: false,
+            }
+        })?
     }
 }
 

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join, join_all};
-use tokio::time::timeout;
 
 use super::{Member, Merged, lists};
 use crate::mcp::{Call, Entry, Failure, ListKind, Outcome, code};
@@ -78,15 +77,15 @@ impl Merged {
     ) -> (Vec<Offer<'_>>, Option<Failure>) {
         let members = self.members(call);
         let lists = members.iter().map(|member| {
-            let list = |kind| member.list(kind, max_age, call);
-            timeout(patience, join(list(ListKind::Resources), list(ListKind::Templates)))
+            let list = |kind| member.list_within(patience, kind, max_age, call);
+            join(list(ListKind::Resources), list(ListKind::Templates))
         });
         let (mut offers, mut failure) = (Vec::new(), None);
         for (&member, lists) in members.iter().zip(join_all(lists).await) {
             match lists {
-                Ok((Err(unread), _)) => failure = Some(unread),
-                Ok((Ok(None), Ok(None) | Err(_))) | Err(_) => {}
-                Ok((Ok(resources), templates)) => offers.push(Offer {
+                (Err(unread), _) => failure = Some(unread),
+                (Ok(None), Ok(None) | Err(_)) => {}
+                (Ok(resources), templates) => offers.push(Offer {
                     member,
                     resources: resources.unwrap_or_default(),
                     templates: templates.ok().flatten().unwrap_or_default(),

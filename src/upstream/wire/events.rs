@@ -18,6 +18,10 @@ use crate::upstream::fault::Fault;
 /// How long a stream may go on after its answer before its connection is given up.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(1);
 
+/// The decoder gives every later event as much room as its largest took, so it is replaced after this.
+const LARGE_EVENT: usize = 64 * 1024;
+const BLANK_LINES: [&[u8]; 3] = [b"\n\n", b"\n\r\n", b"\r\r"];
+
 pub struct EventReader {
     body: Incoming,
     decoder: SseDecoder,
@@ -32,10 +36,9 @@ pub struct EventReader {
 
 impl EventReader {
     pub fn new(body: Incoming, pool: &Arc<Pool>) -> Self {
-        let limit = NonZeroUsize::new(pool.largest()).unwrap_or(NonZeroUsize::MIN);
         Self {
             body,
-            decoder: SseDecoder::with_limit(limit),
+            decoder: decoder(pool),
             unread: Bytes::new(),
             pool: pool.clone(),
             lease: pool.lease(),
@@ -58,10 +61,15 @@ impl EventReader {
     pub async fn next_event(&mut self) -> Result<Option<(String, Bytes)>, Fault> {
         loop {
             let before = self.unread.len();
+            let ends_event = BLANK_LINES.iter().any(|blank| self.unread.ends_with(blank));
             let event = self.decoder.next(&mut self.unread);
             self.decoded += before - self.unread.len();
             match event {
                 Some(Ok(SseEvent::Message(event))) => {
+                    if event.data.len() > LARGE_EVENT {
+                        self.decoder = decoder(&self.pool);
+                        self.decoder.reconnect_with_id(event.last_event_id);
+                    }
                     self.decoded = 0;
                     let lease = std::mem::replace(&mut self.lease, self.pool.lease());
                     return Ok(Some((event.event.into_owned(), lease.hold(event.data.into()))));
@@ -71,6 +79,10 @@ impl EventReader {
                 }
                 Some(Err(_)) => return Err(buffer::Error::TooLarge(self.pool.largest()).into()),
                 None => {
+                    // Comments that keep a stream alive would otherwise add up for as long as it lasts.
+                    if ends_event {
+                        (self.decoded, self.lease) = (0, self.pool.lease());
+                    }
                     self.lease.cover(self.decoded.min(self.pool.largest()))?;
                     let Some(frame) = self.body.frame().await else { return Ok(None) };
                     self.unread =
@@ -99,4 +111,8 @@ impl EventReader {
         let to_the_end = async move { while let Some(Ok(_)) = body.frame().await {} };
         tokio::spawn(tokio::time::timeout(DRAIN_PATIENCE, to_the_end));
     }
+}
+
+fn decoder(pool: &Pool) -> SseDecoder {
+    SseDecoder::with_limit(NonZeroUsize::new(pool.largest()).unwrap_or(NonZeroUsize::MIN))
 }

@@ -5,6 +5,8 @@ use std::time::Instant;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jsonwebtoken::{Algorithm, get_current_timestamp};
 use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
 
 use super::issuer::{Issuer, SigningKey};
 use super::manual::example;
@@ -198,4 +200,53 @@ async fn the_manuals_configurations_load() {
     let home = home.clone().env("VALETKEY_CONFIG", home.path("ci"));
     let listed = home.run(&["list"]).await.success();
     assert_mentions(&listed, &["github", "sentry", "linear", "acme"]);
+}
+
+#[tokio::test]
+async fn a_stream_ends_when_its_identity_changes_or_goes_and_not_before() {
+    let issuer = Issuer::start();
+    let narrowed = json!({"agent": {"ci": issuer.agent(json!({"project_path": ["acme/api"]}))}});
+    for (era, next) in [(Era::Legacy, narrowed), (Era::Modern, json!({"search": true}))] {
+        let sidecar = Sidecar::start(config(&issuer)).await;
+        let agent = Agent::new(&sidecar.url("/mcp"), &issuer.token(json!({})), era).connect().await;
+        let mut stream = agent.listen(&[]).await;
+        for separator in ["__", "_"] {
+            let mut same_identity = config(&issuer);
+            same_identity["separator"] = separator.into();
+            sidecar.reconfigure(same_identity).await;
+            stream.until("notifications/tools/list_changed").await;
+        }
+
+        sidecar.reconfigure(next).await;
+        while stream.next_text().await.is_some() {}
+    }
+}
+
+#[tokio::test]
+async fn a_request_that_is_still_arriving_gains_no_tool_when_its_agent_is_removed() {
+    let (issuer, server) = (Issuer::start(), Mock::http(Era::Legacy));
+    let mut config = config(&issuer);
+    config["mcp"] = json!({"db": server.entry()});
+    config["agent"]["ci"]["tools"] = json!({"db_echo": false});
+    let sidecar = Sidecar::start(config).await;
+    let call =
+        json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "db_echo"}});
+    let (token, body) = (issuer.token(json!({})), call.to_string());
+    let head = format!(
+        "POST /mcp HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {token}\r\n\
+         Connection: close\r\nExpect: 100-continue\r\nContent-Length: {}\r\n\r\n",
+        body.len()
+    );
+    let mut connection = BufReader::new(TcpStream::connect(sidecar.listen).await.unwrap());
+    let mut answer = String::new();
+    connection.write_all(head.as_bytes()).await.unwrap();
+    soon("the token to be accepted", connection.read_line(&mut answer)).await.unwrap();
+    assert_mentions(&answer, &["100 Continue"]);
+
+    sidecar.reconfigure(json!({"mcp": {"db": server.entry()}})).await;
+    connection.write_all(body.as_bytes()).await.unwrap();
+    soon("the answer", connection.read_to_string(&mut answer)).await.unwrap();
+
+    assert_eq!(server.seen("tools/call").len(), 0);
+    assert_mentions(&answer, &["identity"]);
 }

@@ -114,3 +114,15 @@ async fn a_search_says_which_servers_it_could_not_look_at() {
     let result = agent.call("search_tool", json!({"query": "forecast"})).await;
     assert_mentions(text(&result), &["sky_getForecast", "moon", "UNSET_KEY"]);
 }
+
+#[tokio::test]
+async fn a_search_names_a_server_that_is_up_but_fails_to_list() {
+    let moon = Mock::http(Era::Modern).script(|seen| {
+        (seen.method() == "tools/list").then(|| Answer::Error(-32603, "eclipsed".into()))
+    });
+    let sidecar = Sidecar::start(json!({"mcp": {"moon": moon.entry()}, "search": true})).await;
+
+    let agent = sidecar.agent(Era::Modern).await;
+    let result = agent.call("search_tool", json!({"query": "forecast"})).await;
+    assert_mentions(text(&result), &["moon", "eclipsed"]);
+}

@@ -118,3 +118,36 @@ async fn after_a_401_the_call_is_sent_again_with_a_credential_that_has_changed()
 
     assert_eq!(server.seen("tools/call").len(), 2);
 }
+
+#[tokio::test]
+async fn a_call_that_fails_with_a_4xx_is_not_sent_again_though_ping_is_refused_too() {
+    for ping_status in [400, 404] {
+        let server = Mock::http(Era::Legacy).script(move |seen| match seen.method() {
+            "tools/call" => Some(Answer::http((http::StatusCode::BAD_REQUEST, "row 7 is bad"))),
+            "ping" => Some(Answer::status(ping_status)),
+            _ => None,
+        });
+        let sidecar = serve(&server).await;
+
+        let result = call(&sidecar.agent(Era::Legacy).await, "echo").await;
+
+        assert!(failure(&result).contains("row 7 is bad"), "{result}");
+        assert_eq!(server.seen("tools/call").len(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_call_that_is_turned_away_in_a_later_round_may_have_run() {
+    let server = Mock::http(Era::Modern).script(|seen| {
+        let not_yet = json!({"resultType": "input_required", "requestState": "half done"});
+        (seen.tool() == "echo").then(|| match seen.params().get("requestState") {
+            None => Answer::Result(not_yet),
+            Some(_) => Answer::status(429),
+        })
+    });
+    let sidecar = serve(&server).await;
+
+    let result = call(&sidecar.agent(Era::Legacy).await, "echo").await;
+
+    assert_mentions(failure(&result), &["may have run", "429"]);
+}

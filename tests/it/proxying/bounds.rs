@@ -161,3 +161,41 @@ async fn parked_calls_are_limited() {
     }
     assert_runs(&agent, "echo").await;
 }
+
+#[tokio::test]
+async fn comments_on_a_stream_take_no_room_from_other_replies() {
+    let server = Mock::http(Era::Modern);
+    let home = Home::new().config(only(server.entry()));
+    let home = home.env("VALETKEY_MAX_REPLY_BYTES", "100000");
+    let sidecar = home.env("VALETKEY_MAX_BUFFERED_BYTES", "100000").serve().await;
+    let agent = sidecar.agent(Era::Modern).await;
+    let calls = [super::hold(&agent, &server).await, super::hold(&agent, &server).await];
+
+    for _ in 0..100 {
+        for (_, held) in &calls {
+            held.write(&format!(": {}\r\n\r\n", "ping ".repeat(200))).await;
+        }
+        // Lets each comment arrive by itself.
+        agent.call("db_echo", json!({})).await;
+    }
+
+    for (pending, held) in calls {
+        held.finish("done").await;
+        assert_eq!(pending.result().await["content"][0]["text"], "done");
+    }
+}
+
+#[tokio::test]
+async fn notifications_to_a_server_that_takes_none_pile_up_no_tasks() {
+    let server = Mock::http(Era::Legacy)
+        .script(|seen| (seen.method() == "notifications/acme/seen").then_some(Answer::Silence));
+    let sidecar = Sidecar::start(only(server.entry())).await;
+    let agent = sidecar.connect("default", "/mcp/db", Era::Legacy).await;
+
+    for _ in 0..400 {
+        agent.notify("notifications/acme/seen", json!({})).await;
+    }
+
+    // Each one that is on its way has a task, and its connection has another.
+    assert!(sidecar.metric("valetkey_tasks", &[]).await < 400.0);
+}

@@ -234,3 +234,21 @@ async fn after_a_header_mismatch_the_marks_are_read_again_and_the_call_goes_thro
 
     assert_eq!(text(&agent.call("db_query", json!({"region": "eu"})).await), "ran query");
 }
+
+#[tokio::test]
+async fn a_modern_agents_notifications_are_translated_and_cancel_no_other_call() {
+    for server in [Mock::http(Era::Legacy), Mock::stdio(Era::Legacy)] {
+        let sidecar = serve(&server).await;
+        let agent = sidecar.connect("default", "/mcp/db", Era::Modern).await;
+        let (_pending, held) = hold(&agent, &server).await;
+
+        for method in [CANCELLED, "notifications/acme/seen"] {
+            let mut message =
+                agent.message(method, json!({"requestId": held.request.message["id"]}));
+            agent.notify(method, message["params"].take()).await;
+        }
+
+        assert_eq!(server.sees("notifications/acme/seen").await.params().get("_meta"), None);
+        assert_eq!(server.seen(CANCELLED).len(), 0);
+    }
+}

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{TOOLS_CHANGED, named, routes, serve};
+use super::{TOOLS_CHANGED, named, only, routes, serve};
 use crate::harness::{Era, Mock, eventually};
 
 const UPDATED: &str = "notifications/resources/updated";
@@ -124,4 +124,60 @@ async fn a_legacy_servers_listening_stream_is_open_before_its_first_call() {
             .iter()
             .any(|seen| seen.verb == "GET" && seen.header("mcp-session-id") == session)
     );
+}
+
+#[tokio::test]
+async fn a_subscription_outlives_a_change_to_its_servers_entry() {
+    for era in Era::BOTH {
+        let (old, new) = (Mock::http(Era::Modern), Mock::http(Era::Modern));
+        let sidecar = serve(&old).await;
+        let mut events = sidecar.agent(era).await.listen(&["db://a"]).await;
+
+        sidecar.reconfigure(only(new.entry())).await;
+        new.notify(UPDATED, json!({"uri": "db://a"})).await;
+
+        assert_eq!(events.until(UPDATED).await["params"]["uri"], "db://a");
+    }
+}
+
+#[tokio::test]
+async fn updates_stop_when_a_reload_hides_resources() {
+    let server = Mock::stdio(Era::Legacy);
+    let sidecar = serve(&server).await;
+    let mut events = sidecar.agent(Era::Legacy).await.listen(&["db://a"]).await;
+    sidecar.reconfigure(json!({"mcp": {"db": server.entry()}, "resources": false})).await;
+    events.until("notifications/resources/list_changed").await;
+
+    server.notify(UPDATED, json!({"uri": "db://a"})).await;
+    server.notify(TOOLS_CHANGED, json!({})).await;
+
+    assert_eq!(events.next().await["method"], TOOLS_CHANGED);
+}
+
+#[tokio::test]
+async fn a_subscription_that_a_local_server_cancels_is_opened_again() {
+    let server = Mock::stdio(Era::Modern);
+    let sidecar = serve(&server).await;
+    let _events = sidecar.agent(Era::Modern).await.listen(&[]).await;
+    let first = server.sees("subscriptions/listen").await;
+
+    let params = json!({"requestId": first.message["id"]});
+    server.broadcast(json!({"jsonrpc": "2.0", "method": super::CANCELLED, "params": params})).await;
+
+    eventually("another", async || server.seen("subscriptions/listen").len() == 2).await;
+}
+
+#[tokio::test]
+async fn too_many_subscriptions_are_refused_on_both_endpoints() {
+    let server = Mock::http(Era::Modern);
+    let sidecar = serve(&server).await;
+    let uris: Vec<_> = (0..1025).map(|number| format!("db://{number}")).collect();
+    for path in ["/mcp", "/mcp/db"] {
+        let agent = sidecar.connect("default", path, Era::Modern).await;
+        let params = json!({"notifications": {"resourceSubscriptions": uris}});
+        assert_eq!(
+            agent.begin("subscriptions/listen", params).await.next().await["error"]["code"],
+            -32602
+        );
+    }
 }

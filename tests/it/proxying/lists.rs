@@ -139,3 +139,17 @@ async fn a_tool_that_appears_unannounced_can_be_called_but_wrong_names_do_not_fl
     assert!(server.seen("tools/list").len() - before < 50);
     assert_eq!(server.seen("tools/call").len(), 1);
 }
+
+#[tokio::test]
+async fn a_cursor_that_is_a_number_is_followed() {
+    let server = Mock::http(Era::Legacy).script(|seen| {
+        let page = match seen.params()["cursor"].as_u64() {
+            None => json!({"tools": [tool("a")], "nextCursor": 2}),
+            Some(_) => json!({"tools": [tool("b")]}),
+        };
+        (seen.method() == "tools/list").then_some(Answer::Result(page))
+    });
+    let sidecar = serve(&server).await;
+
+    assert_eq!(sidecar.agent(Era::Legacy).await.tools().await, ["db_a", "db_b"]);
+}

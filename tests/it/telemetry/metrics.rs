@@ -154,3 +154,19 @@ async fn the_gauges_follow_servers_and_reloads() {
     reaches(&sidecar, "valetkey_config_last_reload_successful", &[], 1.0).await;
     assert!(!sidecar.metrics().await.contains("valetkey_server_up{"));
 }
+
+#[tokio::test]
+async fn a_request_that_never_becomes_a_call_is_counted_by_its_status() {
+    let sidecar = Sidecar::start(json!({})).await;
+    let agent = sidecar.agent(Era::Legacy).await;
+    let mut stranger = agent.clone();
+    stranger.key = "wrong".into();
+
+    agent.send(&json!([])).await;
+    stranger.begin("ping", json!({})).await;
+
+    for (status, count) in [("400", 1.0), ("401", 1.0), ("503", 0.0)] {
+        let labels = [("status", status)];
+        assert_eq!(sidecar.metric("valetkey_requests_refused_total", &labels).await, count);
+    }
+}
