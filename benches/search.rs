@@ -2,7 +2,8 @@
 //!
 //! `benches/search/run` installs the servers and runs this. It fails below [`GOAL_PERCENT`].
 
-#[allow(clippy::unwrap_used)]
+// The tests' harness, of which this needs only a part.
+#[allow(clippy::unwrap_used, dead_code, unused_imports)]
 #[path = "../tests/it"]
 mod it {
     pub mod harness;

@@ -4,10 +4,6 @@ use std::{io, thread};
 
 use tokio::runtime::Builder;
 
-/// With glibc's allocator, a tenth of a call's time goes to allocating.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// A sidecar on a 64-core node has no use for 64 threads and their memory.
 const MOST_THREADS: usize = 4;
 

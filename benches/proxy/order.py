@@ -51,6 +51,6 @@ def calls_in(record: Path) -> Counter[str]:
             calls[name] += 1
         elif line.startswith("calls="):
             calls[name] += int(line.removeprefix("calls=").split()[0])
-    # Rust's and mimalloc's own. The C library's are not valetkey's to order.
-    own = re.compile(r"(_ZN|_R|_?mi_)[\w$.]+")
+    # Rust's own. The C library's are not valetkey's to order.
+    own = re.compile(r"(_ZN|_R)[\w$.]+")
     return Counter({name: count for name, count in calls.items() if own.fullmatch(name)})
