@@ -29,13 +29,6 @@ impl Secret {
         Self(value.into())
     }
 
-    /// A credential that will be replaced. See [`register_token`].
-    pub fn token(owner: &str, value: impl Into<String>) -> Self {
-        let value = value.into();
-        register_token(owner, &value);
-        Self(value.into())
-    }
-
     pub fn expose(&self) -> &str {
         self.0.expose_secret()
     }

@@ -47,29 +47,14 @@ impl Redactor {
     }
 
     /// The JSON without its secrets, and how many it had; or `None` if it had none.
-    /// Only the insides of strings change, so the result is valid too. Several documents may follow
-    /// each other.
-    pub fn redact_json(&self, valid_json: &[u8]) -> Option<(Vec<u8>, usize)> {
-        self.redact_strings(valid_json, 0..0)
-    }
-
-    /// Like [`Self::redact_json`], but `spared`, a slice of `valid_json`, stays as it is.
-    /// A slice of anything else spares nothing.
-    pub fn redact_json_sparing(
-        &self,
-        valid_json: &[u8],
-        spared: &[u8],
-    ) -> Option<(Vec<u8>, usize)> {
-        let start = spared.first().and_then(|first| valid_json.element_offset(first));
-        self.redact_strings(valid_json, start.map_or(0..0, |start| start..start + spared.len()))
-    }
-
-    fn redact_strings(&self, json: &[u8], spared: Range<usize>) -> Option<(Vec<u8>, usize)> {
+    /// `json` must be valid. Only the insides of strings change, so the result is valid too. Several
+    /// documents may follow each other.
+    pub fn redact_json(&self, json: &[u8]) -> Option<(Vec<u8>, usize)> {
         if !self.sieve.may_hold_secret(json) {
             return None;
         }
         let mut found = Spans::new();
-        for string in strings(json).filter(|string| !spared.contains(&string.start)) {
+        for string in strings(json) {
             let (offset, inside) = (string.start, &json[string]);
             let mut spans = self.find(inside, LAYERS);
             Encoding::Json.widen(inside, &mut spans);

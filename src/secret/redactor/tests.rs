@@ -46,16 +46,6 @@ fn a_match_that_begins_or_ends_inside_an_escape_takes_all_of_it() {
 }
 
 #[test]
-fn only_the_spared_slice_keeps_its_secret() {
-    let json = br#"["token-1234","token-1234"]"#;
-    let redactor = Redactor::new(["token-1234"]);
-    let (clean, _) = redactor.redact_json_sparing(json, &json[1..13]).unwrap();
-    assert_eq!(clean, br#"["token-1234","[redacted]"]"#);
-    let copy = json.to_vec();
-    assert_eq!(redactor.redact_json_sparing(json, &copy[1..13]).unwrap().1, 2);
-}
-
-#[test]
 fn each_of_many_secrets_is_found() {
     let secrets: Vec<_> = (0..300).map(|n| format!("token{n:03}x")).collect();
     let redactor = Redactor::new(secrets.iter().map(String::as_str));
