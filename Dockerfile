@@ -1,4 +1,4 @@
-#   docker build -t valetkey .                              the binary and a CA bundle, nothing else
+#   docker build -t valetkey .                              the binary, its licences and a CA bundle
 #   docker build -t valetkey:runtimes --target runtimes .   adds Node.js and uv, for local servers
 
 ARG BUILDER=docker.io/library/rust:1.95-bookworm
@@ -16,6 +16,19 @@ RUN --mount=type=cache,id=valetkey-registry,target=/usr/local/cargo/registry \
  && touch src/lib.rs \
  && RUSTFLAGS='-C target-feature=+crt-static' cargo build --locked --release --target "$target" \
  && install -D "target/$target/release/valetkey" /image/usr/local/bin/valetkey
+# The licences of valetkey and of the crates that are linked in.
+RUN --mount=type=cache,id=valetkey-registry,target=/usr/local/cargo/registry \
+    licences=/image/usr/share/licenses \
+ && install -D -m 644 -t "$licences/valetkey" LICENSE-* \
+ && cargo tree --locked --edges normal,no-proc-macro --prefix none >/tmp/crates \
+ && cut -d ' ' -f 1,2 /tmp/crates | sort -u | while read -r name version; do \
+      for file in "$CARGO_HOME"/registry/src/*/"$name-${version#v}"/*; do \
+        case ${file##*/} in [Ll][Ii][Cc][Ee][Nn]* | COPY* | NOTICE*) \
+          mkdir -p "$licences/$name" && cp -R "$file" "$licences/$name" || exit ;; \
+        esac; \
+      done; \
+    done \
+ && chmod -R a+rX "$licences"
 # A fresh volume takes the mode of its folder, so 1777 lets the image run under any user id.
 RUN install -D -m 644 /etc/ssl/certs/ca-certificates.crt /image/etc/ssl/certs/ca-certificates.crt \
  && install -d /image/etc/valetkey \
