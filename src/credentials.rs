@@ -11,6 +11,7 @@ mod jwt;
 mod keeper;
 mod machine;
 mod oauth;
+mod pause;
 mod profile;
 mod record;
 mod renewal;
@@ -34,6 +35,7 @@ pub use error::Error;
 use keeper::Keeper;
 pub use machine::try_machine_grant;
 use oauth::Challenge;
+use pause::Pause;
 use record::Record;
 pub use sign_in::{DeviceSignIn, SignIn, configured_redirect};
 pub use sign_out::{SignOut, sign_out};
@@ -73,6 +75,8 @@ pub struct Credentials {
     latest: ArcSwapOption<Snapshot>,
     /// Callers queue here when the snapshot is stale, so that one of them does the work for all.
     keeper: Mutex<Keeper>,
+    /// Starts when the server refuses a new token too. Until it is over, a 401 renews nothing.
+    refusing: parking_lot::Mutex<Option<Pause>>,
 }
 
 struct Snapshot {
@@ -84,7 +88,7 @@ struct Snapshot {
 impl Credentials {
     pub fn new(server: Arc<Server>, store: Arc<Store>) -> Self {
         let keeper = Mutex::new(Keeper::new(server.clone(), store.clone()));
-        Self { server, store, latest: ArcSwapOption::empty(), keeper }
+        Self { server, store, latest: ArcSwapOption::empty(), keeper, refusing: None.into() }
     }
 
     /// What to send now. It waits for the issuer only when no token is left that works.
@@ -112,15 +116,21 @@ impl Credentials {
             return Err(Box::pin(self.forbidden(sent, Challenge::find(headers))).await);
         }
         let mut keeper = self.keeper.lock().await;
+        let may_renew = self.refusing.lock().is_none_or(Pause::is_over);
+        let refused = sent.token.as_deref().filter(|_| may_renew);
         let next = match self.fresh().filter(|access| **access != *sent) {
             Some(access) => access,
-            None => Box::pin(self.look(&mut keeper, sent.token.as_deref(), trace)).await?,
+            None => Box::pin(self.look(&mut keeper, refused, trace)).await?,
         };
         if *next == *sent { Err(self.refusal(sent)) } else { Ok(()) }
     }
 
-    /// What to say of a 401 when there is nothing left to try.
+    /// Takes note of a 401 after which there is nothing left to try, and returns what to say of it.
     pub fn refusal(&self, sent: &Access) -> Error {
+        let mut refusing = self.refusing.lock();
+        if sent.token.is_some() && refusing.is_none_or(Pause::is_over) {
+            *refusing = Some(Pause::after(*refusing));
+        }
         let name = &self.server.name;
         match self.server.oauth().map(|oauth| &oauth.grant) {
             None => Error::new("the server refused the credentials (HTTP 401); check its headers"),

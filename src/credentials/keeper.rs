@@ -1,12 +1,13 @@
 //! Holds one server's token, and decides when to ask for the next.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::task::JoinHandle;
 use url::Url;
 
 use super::error::Error;
+use super::pause::Pause;
 use super::record::Record;
 use super::renewal::{self, Renewer};
 use super::store::Store;
@@ -14,8 +15,6 @@ use crate::config::{Grant, Server};
 use crate::telemetry::call::Trace;
 use crate::telemetry::metrics;
 
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// A sign-in that has ended seldom comes back. A new record is used at once all the same.
 const PAUSE_WHEN_ENDED: Duration = Duration::from_secs(300);
 
@@ -34,20 +33,16 @@ pub struct Keeper {
 /// A failed renewal, which callers are told of until the next may start.
 struct Setback {
     error: Error,
-    pause: Duration,
-    until: Instant,
+    pause: Pause,
 }
 
 impl Setback {
-    fn new(error: Error, last_pause: Option<Duration>) -> Self {
-        let pause = match last_pause {
-            _ if error.needs_sign_in() => PAUSE_WHEN_ENDED,
-            Some(last) => (last * 2).min(LONGEST_PAUSE),
-            None => FIRST_PAUSE,
+    fn new(error: Error, last_pause: Option<Pause>) -> Self {
+        let pause = match error.needs_sign_in() {
+            true => Pause::new(PAUSE_WHEN_ENDED),
+            false => Pause::after(last_pause),
         };
-        // Replicas that failed together should not come back together.
-        let until = Instant::now() + pause.mul_f64(0.75 + fastrand::f64() / 4.0);
-        Self { error, pause, until }
+        Self { error, pause }
     }
 }
 
@@ -128,7 +123,7 @@ impl Keeper {
 
     /// Does nothing while a renewal runs, or during the pause after one that failed.
     fn start_renewal(&mut self, trace: &Trace) {
-        let pausing = self.setback.as_ref().is_some_and(|setback| Instant::now() < setback.until);
+        let pausing = self.setback.as_ref().is_some_and(|setback| !setback.pause.is_over());
         if pausing || self.renewal.is_some() {
             return;
         }

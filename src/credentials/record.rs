@@ -138,8 +138,9 @@ impl Record {
         self.access_token.is_some() && self.expires_at.is_none_or(|end| Timestamp::now() < end)
     }
 
+    /// Never before 1970, which `humantime` cannot print.
     pub fn expiry(&self) -> Option<SystemTime> {
-        self.expires_at?.try_into().ok()
+        self.expires_at?.max(Timestamp::UNIX_EPOCH).try_into().ok()
     }
 
     pub fn is_due(&self) -> bool {

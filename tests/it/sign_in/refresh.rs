@@ -79,6 +79,38 @@ async fn an_issuer_that_is_down_is_asked_ever_more_rarely() {
 }
 
 #[tokio::test]
+async fn a_server_that_refuses_every_token_gets_a_new_one_ever_more_rarely() {
+    let vendor = Vendor::start();
+    let caller = Caller::start(&vendor.signed_in_home()).await;
+    caller.succeeds().await;
+    vendor.script(|it| (it.path == "/mcp").then(|| StatusCode::UNAUTHORIZED.into_response()));
+
+    eventually("three tokens", async || {
+        assert_mentions(&caller.fails().await, &["401", FIX]);
+        vendor.token_requests() > 3
+    })
+    .await;
+    let tries = vendor.requests("/token");
+    assert!(tries[2].at - tries[1].at >= Duration::from_millis(750));
+    assert!(tries[3].at - tries[2].at >= Duration::from_millis(1500));
+
+    vendor.script(|_| None);
+    caller.succeeds().await;
+}
+
+#[tokio::test]
+async fn an_expiry_before_1970_is_only_an_expiry() {
+    let vendor = Vendor::start();
+    let (home, mut record) = (vendor.home(json!({})), vendor.record());
+    // What Go writes for a time that was never set.
+    record["expires_at"] = json!("0001-01-01T00:00:00Z");
+    home.write(RECORD, record);
+    take_issuer_down(&vendor);
+
+    assert_mentions(&home.run(&["doctor"]).await.stdout, &["expires at 1970-01-01", "502"]);
+}
+
+#[tokio::test]
 async fn a_token_that_works_is_used_while_the_issuer_is_down() {
     let vendor = Vendor::start();
     let home = home_near_expiry(&vendor);
