@@ -83,6 +83,21 @@ pub fn builder() -> reqwest::ClientBuilder {
         .user_agent(PRODUCT)
 }
 
+/// A client for the API server of this pod, or of the kubeconfig.
+pub async fn kubernetes() -> Result<kube::Client, String> {
+    let mut config = kube::Config::infer().await.map_err(|_| {
+        "there is neither a service account token nor a usable kubeconfig; \
+         mount the token into this container"
+    })?;
+    // With a kubeconfig, kube takes HTTPS_PROXY without looking at NO_PROXY.
+    config.proxy_url.take_if(|_| proxy::find(&config.cluster_url).is_none());
+    if config.proxy_url.is_some() {
+        return Err("the API server cannot be reached through a proxy; add it to NO_PROXY".into());
+    }
+    kube::Client::try_from(config)
+        .map_err(|error| format!("no Kubernetes client can be made: {}", root_cause(&error)))
+}
+
 /// The innermost cause of an error. The outer ones say only that a request failed, and may hold its URL.
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     let causes = std::iter::successors(Some(error), |&error| error.source());

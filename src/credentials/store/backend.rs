@@ -56,7 +56,9 @@ impl Backend {
         let locking = async {
             match self {
                 Self::Folder(folder) => folder.lock(file).await.map(|_file| Lock::File { _file }),
-                Self::Cluster(cluster) => cluster.lock().await.map(|_lease| Lock::Lease { _lease }),
+                Self::Cluster(cluster) => {
+                    cluster.lock(file).await.map(|_lease| Lock::Lease { _lease })
+                }
             }
         };
         tokio::time::timeout(LONGEST_WAIT, locking).await.unwrap_or_else(|_| {

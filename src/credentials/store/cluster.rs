@@ -1,5 +1,6 @@
 //! A Kubernetes Secret with one key for each record, which every pod shares.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -27,8 +28,8 @@ pub struct Cluster {
     name: String,
     client: OnceCell<kube::Client>,
     cache: Mutex<Option<Cached>>,
-    /// The Secret has one Lease, for which this process's own tasks queue here.
-    turn: Arc<tokio::sync::Mutex<()>>,
+    /// By file, where this process's own tasks queue for its lock.
+    turns: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
     tasks: TaskTracker,
 }
 
@@ -45,7 +46,7 @@ impl Cluster {
             name: name.to_owned(),
             client: OnceCell::new(),
             cache: Mutex::new(None),
-            turn: Arc::default(),
+            turns: Mutex::default(),
             tasks,
         })
     }
@@ -109,9 +110,10 @@ impl Cluster {
         }
     }
 
-    pub async fn lock(&self) -> Result<Held, Error> {
-        let turn = self.turn.clone().lock_owned().await;
-        lease::take(self.object().await?, turn, &self.tasks).await
+    pub async fn lock(&self, file: &str) -> Result<Held, Error> {
+        let queue = self.turns.lock().entry(file.to_owned()).or_default().clone();
+        let turn = queue.lock_owned().await;
+        lease::take(self.object().await?, file, turn, &self.tasks).await
     }
 
     async fn fetch(&self) -> Result<Arc<Secret>, Error> {
@@ -150,18 +152,10 @@ impl Cluster {
     }
 
     async fn object<K: super::object::Kind>(&self) -> Result<Object<K>, Error> {
-        let connecting = self.client.get_or_try_init(|| async {
-            let config = kube::Config::infer().await.map_err(|_| {
-                Error::new(
-                    "VALETKEY_STORE names a Kubernetes Secret, but there is neither a service \
-                     account token nor a usable kubeconfig; mount the token into this container",
-                )
-            })?;
-            kube::Client::try_from(config).map_err(|error| {
-                Error::new(format!("no Kubernetes client can be made: {}", net::root_cause(&error)))
-            })
-        });
-        Ok(Object::new(connecting.await?.clone(), &self.namespace, &self.name))
+        let client = self.client.get_or_try_init(net::kubernetes).await.map_err(|cause| {
+            Error::new(format!("VALETKEY_STORE names a Kubernetes Secret, but {cause}"))
+        })?;
+        Ok(Object::new(client.clone(), &self.namespace, &self.name))
     }
 }
 

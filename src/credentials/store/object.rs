@@ -60,7 +60,7 @@ impl<K: Kind> Object<K> {
 
     /// Merges `change` into the object. `None` if the object is no longer what was `seen`.
     pub async fn change(&self, seen: &K, mut change: Value) -> Result<Option<K>, Error> {
-        change["metadata"] = json!({ "resourceVersion": seen.meta().resource_version });
+        change["metadata"]["resourceVersion"] = json!(seen.meta().resource_version);
         self.ask(self.api.patch(&self.name, &PatchParams::default(), &Patch::Merge(change))).await
     }
 

@@ -32,7 +32,7 @@ pub(super) async fn keys(issuer: &str) -> Result<Vec<Jwk>, String> {
 /// An API server has a private CA and shows its keys only to service accounts, so this asks as one.
 async fn from_own_cluster() -> anyhow::Result<JwkSet> {
     let request = http::Request::get("/openid/v1/jwks").body(Vec::new())?;
-    Ok(kube::Client::try_default().await?.request(request).await?)
+    Ok(net::kubernetes().await.map_err(anyhow::Error::msg)?.request(request).await?)
 }
 
 async fn discovered(issuer: &str) -> Result<JwkSet, String> {

@@ -81,6 +81,59 @@ async fn the_lease_outlasts_a_slow_token_request() {
 
 #[tokio::test]
 #[ignore = "needs kube-apiserver"]
+async fn an_issuer_that_hangs_holds_up_no_other_servers_refresh() {
+    let (cluster, vendor, slow) = (Cluster::start(), Vendor::start(), Vendor::start());
+    let entry = |vendor: &Vendor| json!({"type": "remote", "url": vendor.url("/mcp")});
+    let home = seeded(pod(&cluster, &vendor, ALL_VERBS), &vendor)
+        .config(json!({"mcp": {"acme": entry(&vendor), "slow": entry(&slow)}}));
+    home.write("seed/slow.json", slow.record());
+    let replicas = replicas::three(&home).await;
+    let read_slowly = async || replicas[0].call("slow_read_notes").await.unwrap();
+    read_slowly().await;
+    slow.expire();
+
+    let held = slow.hold();
+    tokio::join!(read_slowly(), async {
+        let release = held.await;
+        vendor.expire();
+        replicas::rush(&replicas).await;
+        release.send(()).unwrap();
+    });
+
+    assert_eq!((vendor.token_requests(), slow.token_requests()), (2, 2));
+}
+
+#[tokio::test]
+#[ignore = "needs kube-apiserver"]
+async fn a_sign_out_during_another_pods_refresh_revokes_the_new_tokens_for_every_pod() {
+    let (cluster, vendor) = (Cluster::start(), Vendor::start());
+    // The API server and the vendor are on loopback, which no proxy is asked for.
+    let home = seeded(pod(&cluster, &vendor, ALL_VERBS), &vendor)
+        .env("HTTPS_PROXY", vendor.url("/no-proxy"));
+    let replicas = replicas::three(&home).await;
+    replicas::rush(&replicas).await;
+    vendor.expire();
+
+    let held = vendor.hold();
+    let (_, said) = tokio::join!(replicas[0].read(), async {
+        let release = held.await;
+        let releasing = async {
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+            release.send(()).unwrap();
+        };
+        tokio::join!(logout(&home), releasing).0
+    });
+
+    assert_mentions(&said, &["confirmed that"]);
+    assert!(vendor.books().access_tokens.is_empty());
+    for caller in replicas.iter().chain([&Caller::start(&home).await]) {
+        assert_mentions(&caller.fails().await, &[FIX]);
+    }
+    assert_eq!(vendor.token_requests(), 2);
+}
+
+#[tokio::test]
+#[ignore = "needs kube-apiserver"]
 async fn a_sign_in_through_the_secret_reaches_a_pod_and_outlasts_the_api_server() {
     let (cluster, vendor) = (Cluster::start(), Vendor::start());
     let home = pod(&cluster, &vendor, ALL_VERBS);
@@ -95,7 +148,7 @@ async fn a_sign_in_through_the_secret_reaches_a_pod_and_outlasts_the_api_server(
         cluster.get("default", "secret/store").unwrap()["data"],
         json!({"other.json": "a2VwdA=="})
     );
-    assert!(cluster.get("default", "lease/store").unwrap()["spec"]["holderIdentity"].is_null());
+    assert!(cluster.get("default", "lease/store").unwrap()["metadata"]["annotations"].is_null());
 
     sign_in(&home).await;
     eventually("the sign-in", async || caller.read().await.is_ok()).await;
