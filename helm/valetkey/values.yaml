@@ -17,6 +17,8 @@ secrets: []
 
 # Sign-ins live in a Secret that valetkey creates itself, so Helm never resets or deletes it.
 store:
+  # Without it, the pods need no API server, and a sign-in ends with its pod.
+  enabled: true
   # Its name. The default is FULLNAME-store.
   name: ""
   # An existing Secret of SERVER.json records, each taken into the store once.

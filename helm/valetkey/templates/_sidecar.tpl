@@ -88,7 +88,11 @@ env:
   - { name: VALETKEY_CONFIG, value: /etc/valetkey }
   - { name: VALETKEY_KEY_DIR, value: /run/valetkey }
   - { name: VALETKEY_STATE_DIR, value: /var/lib/valetkey/state }
+  {{- if $.Values.store.enabled }}
   - { name: VALETKEY_STORE, value: "kubernetes://{{ $.Release.Namespace }}/{{ include "valetkey.storeName" $ }}" }
+  {{- else if or $.Values.store.seedSecret $.Values.signIn.enabled }}
+  {{- fail "store.seedSecret and signIn need store.enabled, or each pod would keep its sign-ins to itself" }}
+  {{- end }}
   {{- if $.Values.store.seedSecret }}
   - { name: VALETKEY_STORE_SEED, value: /run/store-seed }
   {{- end }}

@@ -3,6 +3,7 @@ kind: ServiceAccount
 metadata:
   {{- include "valetkey.metadata" (list . "") | nindent 2 }}
 automountServiceAccountToken: false
+{{- if .Values.store.enabled }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -31,3 +32,4 @@ subjects:
   - kind: ServiceAccount
     name: {{ include "valetkey.fullname" . | quote }}
     namespace: {{ quote .Release.Namespace }}
+{{- end }}

@@ -1,6 +1,7 @@
 //! What the chart renders, and the values that it refuses.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::Command;
 
@@ -10,7 +11,7 @@ use crate::deployment::manual::example;
 use crate::deployment::pod::named;
 use crate::deployment::programs::Run;
 use crate::harness::peers::installed;
-use crate::harness::{Home, assert_mentions, repository};
+use crate::harness::{Era, Home, Mock, assert_mentions, eventually, repository};
 
 fn template(release: &str, chart: &Path, values: &Value) -> Command {
     let mut helm = Command::new(installed("kubernetes/bin/helm"));
@@ -65,6 +66,57 @@ fn the_configuration_arrives_as_it_was_given() {
     assert_eq!(data["mcp.lock"], lock);
 }
 
+#[tokio::test]
+#[ignore = "needs Helm"]
+async fn a_lock_in_the_config_map_counts_and_follows_the_kubelets_swaps() {
+    let server = Mock::http(Era::Modern).tools(&["read"]);
+    let config = json!({"mcp": {"db": server.entry()}});
+    let (laptop, pod) = (Home::new().config(&config), Home::new());
+    let upgrade = async |revision: &str| {
+        laptop.run(&["lock"]).await.success();
+        let values =
+            json!({"config": config, "configFiles": {"mcp.lock": laptop.read("mcp.lock")}});
+        let objects = render("triage", &repository("helm/valetkey"), &values);
+        mount(&pod, revision, &of_kind(&objects, "ConfigMap")["data"]);
+    };
+    upgrade("..first").await;
+    server.set_tools(&["read", "wipe"]);
+
+    let sidecar = pod.clone().env("VALETKEY_CONFIG", pod.path("config")).serve().await;
+    let agent = sidecar.agent(Era::Modern).await;
+    let runs = async |tool: &str| {
+        agent.request("tools/call", json!({"name": tool})).await["result"].is_object()
+    };
+    assert!(runs("db_read").await && !runs("db_wipe").await);
+
+    upgrade("..second").await;
+    eventually("the new lock", async || runs("db_wipe").await).await;
+}
+
+/// Shows a ConfigMap's `data` in the folder `config`, through the links that a kubelet makes.
+fn mount(pod: &Home, revision: &str, data: &Value) {
+    for (name, text) in data.as_object().unwrap() {
+        pod.write(&format!("config/{revision}/{name}"), text.as_str().unwrap());
+        let link = pod.path("config").join(name);
+        if !link.is_symlink() {
+            symlink(format!("..data/{name}"), link).unwrap();
+        }
+    }
+    symlink(revision, pod.path("config/..data_tmp")).unwrap();
+    fs::rename(pod.path("config/..data_tmp"), pod.path("config/..data")).unwrap();
+}
+
+#[test]
+#[ignore = "needs Helm"]
+fn without_the_store_a_pod_is_not_sent_to_the_api_server() {
+    for enabled in [true, false] {
+        let values = json!({"store": {"enabled": enabled}});
+        let objects = render("triage", &repository("helm/valetkey"), &values);
+        assert_eq!(objects.iter().any(|object| object["kind"] == "Role"), enabled);
+        assert_eq!(of_kind(&objects, "Deployment").to_string().contains("kubernetes://"), enabled);
+    }
+}
+
 #[test]
 #[ignore = "needs Helm"]
 fn long_release_names_do_not_share_a_store() {
@@ -86,6 +138,8 @@ fn values_that_would_lose_rules_or_show_credentials_are_refused() {
         (json!({"pod": {"spec": {"automountServiceAccountToken": true}}}), "automount"),
         (json!({"existingConfigMap": "mine", "config": {"read_only": true}}), "would be lost"),
         (json!({"configFiles": {"mcp.json": "{}"}, "config": {"read_only": true}}), "both give"),
+        (json!({"store": {"enabled": false, "seedSecret": "seed"}}), "need store.enabled"),
+        (json!({"store": {"enabled": false}, "signIn": {"enabled": true}}), "need store.enabled"),
         (json!({"confg": {}}), "confg"),
     ] {
         let error = template("triage", &repository("helm/valetkey"), &values).fails();
