@@ -10,6 +10,7 @@ mod error;
 mod guard;
 mod health;
 mod keys;
+mod listener;
 mod rules;
 mod run_log;
 
@@ -21,6 +22,7 @@ use axum::middleware::from_fn_with_state;
 pub use self::editor::Target;
 use self::guard::Sites;
 pub use self::keys::Keys;
+pub use self::listener::serve;
 pub use self::run_log::follow_run_log;
 use crate::app::Sidecar;
 use crate::telemetry::activity;

@@ -8,11 +8,12 @@ use tokio::time::sleep;
 use tracing::warn;
 
 use super::Sidecar;
-use crate::config::Settings;
+use crate::config::{Settings, StoreLocation};
 use crate::credentials;
 
-/// With a Kubernetes store, each look is a request to the cluster.
 const LOOK_INTERVAL: Duration = Duration::from_secs(3);
+/// For pods that have no page. They can be many, and each look is a request to the cluster.
+const RARE_LOOK_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct PageDocument {
     latest: Mutex<Option<String>>,
@@ -43,9 +44,13 @@ impl Sidecar {
 
     /// Also without an admin key: a replica that has no page still obeys the others'.
     pub(super) async fn follow_page_document(self: Arc<Self>) {
+        let interval = match (&self.settings.store, &self.settings.admin_key) {
+            (StoreLocation::Kubernetes { .. }, None) => RARE_LOOK_INTERVAL,
+            _ => LOOK_INTERVAL,
+        };
         let mut was_readable = true;
         loop {
-            sleep(LOOK_INTERVAL).await;
+            sleep(interval).await;
             let outcome = self.take_up_page_document().await;
             // A reload reports its own failure.
             let unreadable = outcome.err().filter(|error| error.is::<credentials::Error>());

@@ -60,8 +60,7 @@ impl Setup {
     }
 
     async fn under(mut settings: Settings, agent: Option<&str>) -> anyhow::Result<Self> {
-        let store = Store::open(&settings).await?;
-        settings.page_document = store.page_document().await?;
+        let store = Store::open_into(&mut settings).await?;
         let config = config::load(&settings)?;
         let agent = agent.or(settings.agents.first().map(String::as_str)).unwrap_or("default");
         config.check_agent(agent)?;

@@ -46,8 +46,7 @@ impl Command {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let (Self::Auth { name, .. } | Self::Logout { name }) = &self;
         let mut settings = Settings::load(Flags::default())?;
-        let store = Store::open(&settings).await?;
-        settings.page_document = store.page_document().await?;
+        let store = Store::open_into(&mut settings).await?;
         let config = config::load(&settings)?;
         let server = find(&config, name)?;
 

@@ -27,8 +27,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let telemetry = telemetry::init(Output::Quiet)?;
     let mut settings = Settings { reload: true, ..servers::settings_for_editing()? };
     let file = edit::user_file(&settings)?;
-    let store = Store::open(&settings).await?;
-    settings.page_document = store.page_document().await?;
+    let store = Store::open_into(&mut settings).await?;
     let config = config::load(&settings)?;
 
     // The usual port comes first, because an OAuth client is registered with one redirect address.
@@ -44,7 +43,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let (key, ticket) = (inbound::new_key(), inbound::new_key());
     let [printed, opened] = [&key, &ticket].map(|key| format!("{url}/#key={}", key.expose()));
     let page = admin::page(sidecar.clone(), Keys::new(key).with_ticket(ticket), Target::File(file));
-    tokio::spawn(axum::serve(listener, page).into_future());
+    tokio::spawn(admin::serve(listener, page));
     tokio::spawn(admin::follow_run_log(run_log));
 
     output::say("The Connectors page is at this link until you press Ctrl-C:");

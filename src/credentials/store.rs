@@ -75,6 +75,15 @@ impl Store {
         }))
     }
 
+    /// Opens the store, and puts the Connectors page's document into `settings`.
+    pub async fn open_into(settings: &mut Settings) -> Result<Arc<Self>, Error> {
+        let store = Self::open(settings).await?;
+        settings.page_document = store.page_document().await.map_err(|error| {
+            Error::new(format!("the store may hold rules, so it must be read first: {error}"))
+        })?;
+        Ok(store)
+    }
+
     /// Waits until every refresh token that is being spent has its successor saved, and the locks are
     /// free. No token is renewed afterwards.
     pub async fn settle(&self) {

@@ -49,8 +49,7 @@ pub async fn run(Arguments { check, json }: Arguments) -> anyhow::Result<ExitCod
     let mut signals = Signals::catch()?;
     let mut settings = Settings::load(Flags::default())?;
     let _telemetry = telemetry::init(Output::Quiet)?;
-    let store = Store::open(&settings).await?;
-    settings.page_document = store.page_document().await?;
+    let store = Store::open_into(&mut settings).await?;
     let config = config::load(&settings)?;
     config.warnings.iter().for_each(output::warn);
     let (path, before) = (place(&config, check)?.to_owned(), config.lock.clone());

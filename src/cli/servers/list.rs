@@ -91,8 +91,7 @@ pub async fn inspect(arguments: Arguments) -> anyhow::Result<()> {
 
 async fn rows(arguments: &Arguments, with_details: bool) -> anyhow::Result<Vec<Row>> {
     let mut settings = Settings::load(Flags::default())?;
-    let store = Store::open(&settings).await?;
-    settings.page_document = store.page_document().await?;
+    let store = Store::open_into(&mut settings).await?;
     let config = load_and_warn(&settings)?;
     arguments.name.iter().try_for_each(|name| config.listing(name).map(drop))?;
 

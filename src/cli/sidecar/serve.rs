@@ -45,8 +45,7 @@ pub async fn run(flags: Flags) -> anyhow::Result<ExitCode> {
 
 /// The ports answer only once the key files are written.
 pub async fn start(mut settings: Settings) -> anyhow::Result<Serving> {
-    let store = Store::open(&settings).await?;
-    settings.page_document = store.page_document().await?;
+    let store = Store::open_into(&mut settings).await?;
     let config = config::load(&settings)?;
     config.warnings.iter().for_each(|warning| warn!("{warning}"));
     let agents = app::bind(settings.listen, "VALETKEY_LISTEN")?;
@@ -58,7 +57,7 @@ pub async fn start(mut settings: Settings) -> anyhow::Result<Serving> {
     sidecar.reload_on_change()?;
     KeyFolder::maintain(sidecar.clone(), url)?;
     sidecar.listen(agents);
-    tokio::spawn(axum::serve(operators, admin::router(sidecar.clone())).into_future());
+    tokio::spawn(admin::serve(operators, admin::router(sidecar.clone())));
     Ok(Serving { sidecar, listen, admin })
 }
 

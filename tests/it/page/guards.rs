@@ -1,9 +1,11 @@
 //! Who gets in.
 
 use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 use super::{ADMIN_KEY, Page, home, serve};
-use crate::harness::{Sidecar, assert_mentions, client};
+use crate::harness::{Sidecar, assert_mentions, client, soon};
 
 const EVERY_REQUEST: [&str; 14] = [
     "POST session",
@@ -136,4 +138,32 @@ async fn a_huge_request_is_refused() {
     let (_sidecar, page) = serve(&home(json!({}))).await;
     let body = json!({"name": "a".repeat(70_000), "url": "http://localhost"});
     assert_eq!(page.send("POST servers", body).await.0, 413);
+}
+
+#[tokio::test]
+async fn a_flood_of_connections_is_bounded_and_keeps_no_probe_out() {
+    let sidecar = Sidecar::start(json!({})).await;
+    let mut flood = Vec::new();
+    for _ in 0..200 {
+        let mut stream = TcpStream::connect(sidecar.admin).await.unwrap();
+        // One request, to know that it is accepted, and half of another.
+        let head = b"POST /healthz HTTP/1.1\r\n\r\nGET /healthz HTTP/1.1\r\n";
+        stream.write_all(head).await.unwrap();
+        stream.read_u8().await.unwrap();
+        flood.push(stream);
+    }
+    assert_eq!(sidecar.admin_get("/healthz").await.0, 200);
+
+    let answers = async |stream: &mut TcpStream| {
+        _ = stream.write_all(b"connection: close\r\n\r\n").await;
+        let mut answer = String::new();
+        _ = soon("the connection's end", stream.read_to_string(&mut answer)).await;
+        answer.contains("200 OK")
+    };
+    assert!(answers(&mut flood[199]).await);
+    assert!(!answers(&mut flood[0]).await);
+
+    let long = client().get(format!("http://{}/healthz", sidecar.admin));
+    let answer = long.header("x-filler", "a".repeat(200_000)).send().await;
+    assert!(!answer.is_ok_and(|answer| answer.status() != 431));
 }
