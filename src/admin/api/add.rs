@@ -82,7 +82,7 @@ impl NewServer {
     /// With a `vault`, the entry is for a file, which has templates and may end up in git.
     fn entry(&self, mut vault: Option<&mut Vault>) -> Result<Value> {
         let url = self.url_without_templates()?;
-        let url = vault.as_mut().map_or(url.clone(), |vault| vault.hide_word("", &url));
+        let url = vault.as_mut().map_or(url.clone(), |vault| vault.hide_address(&url));
         let mut hide = |value: &str| vault.as_mut().map_or(value.to_owned(), |it| it.keep(value));
 
         let mut entry = json!({"type": "remote", "url": url});

@@ -62,6 +62,18 @@ async fn a_typed_key_stays_out_of_the_file_is_redacted_and_goes_with_its_server(
 }
 
 #[tokio::test]
+async fn a_key_in_a_typed_address_stays_out_of_the_file_and_the_page() {
+    let (db, home, key) = (Mock::http(Era::Legacy), Home::new(), "Zk3j9Xq81LmN0pQr7StUv2Wx");
+    let (_ui, page) = open(&home).await;
+    let url = db.site().url(&format!("/s/{key}/mcp"));
+    page.ok("POST servers", json!({"name": "db", "url": url})).await;
+
+    for shown in [home.read(FILE), page.row("db", "").await.to_string()] {
+        assert!(shown.contains("/s/") && !shown.contains(key), "{shown}");
+    }
+}
+
+#[tokio::test]
 async fn what_is_typed_is_never_expanded_from_the_file_either() {
     let (db, home) = (Mock::http(Era::Legacy), Home::new().env("PRIVATE", "expanded"));
     let (_ui, page) = open(&home).await;
