@@ -18,17 +18,17 @@ RUN --mount=type=cache,id=valetkey-registry,target=/usr/local/cargo/registry \
  && install -D "target/$target/release/valetkey" /image/usr/local/bin/valetkey
 # The licences of valetkey and of the crates that are linked in.
 RUN --mount=type=cache,id=valetkey-registry,target=/usr/local/cargo/registry \
-    licences=/image/usr/share/licenses \
- && install -D -m 644 -t "$licences/valetkey" LICENSE-* \
+    licences=/image/usr/share/licenses/valetkey \
+ && install -D -m 644 -t "$licences" LICENSE-* \
  && cargo tree --locked --edges normal,no-proc-macro --prefix none >/tmp/crates \
  && cut -d ' ' -f 1,2 /tmp/crates | sort -u | while read -r name version; do \
       for file in "$CARGO_HOME"/registry/src/*/"$name-${version#v}"/*; do \
         case ${file##*/} in [Ll][Ii][Cc][Ee][Nn]* | COPY* | NOTICE*) \
-          mkdir -p "$licences/$name" && cp -R "$file" "$licences/$name" || exit ;; \
+          mkdir -p "/tmp/texts/$name" && cp -R "$file" "/tmp/texts/$name" || exit ;; \
         esac; \
       done; \
     done \
- && chmod -R a+rX "$licences"
+ && tar --create --gzip --file "$licences/crates.tar.gz" --directory /tmp/texts .
 # A fresh volume takes the mode of its folder, so 1777 lets the image run under any user id.
 RUN install -D -m 644 /etc/ssl/certs/ca-certificates.crt /image/etc/ssl/certs/ca-certificates.crt \
  && install -d /image/etc/valetkey \

@@ -87,7 +87,8 @@ async fn the_second_target_runs_local_servers_and_reaps_orphans() {
     let shell = async |script: &str| {
         Process::run(&mut docker(&["exec", &sidecar.0, "sh", "-c", script])).await
     };
-    let licences = shell("cd /usr/share/licenses && cat valetkey/* hyper/*").await.success();
+    let show = "cd /usr/share/licenses/valetkey && cat LICENSE-* && tar -xOf crates.tar.gz ./hyper";
+    let licences = shell(show).await.success();
     assert_mentions(&licences, &["Apache License", "Sean McArthur"]);
     assert_mentions(&shell("uvx --version").await.success(), &["uvx"]);
     let orphan = shell("sleep 1 >/dev/null 2>&1 & printf $!").await.success();
