@@ -44,6 +44,10 @@ impl Stage for Ask {
 
     async fn call(&self, call: Call, next: &Stack) -> Outcome {
         let Some(rule) = asking_rule(&call).cloned() else { return next.call(call).await };
+        // No server's state leaves a call that is confirmed, so this answers another process's question.
+        if call.request.param("requestState").is_some_and(|state| !state.is_null()) {
+            return Err(Failure::stale_request_state());
+        }
         let question = self.question(&call).map_err(|reason| refuse(&call, &rule, reason))?;
         let (question, answered) = Question::new(question);
         let rest = self.clone().go_on(call, rule, answered).map(Reply::events).flatten_stream();

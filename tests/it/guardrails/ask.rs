@@ -176,3 +176,17 @@ async fn an_ask_in_opencodes_file_is_put_to_the_person() {
     let (result, asked) = converse(&agent, params, accept()).await;
     assert_eq!((text(&result), asked.len()), ("ran echo", 1));
 }
+
+#[tokio::test]
+async fn an_answer_to_another_processes_question_is_refused_and_not_asked_about() {
+    let server = Mock::http(Era::Modern);
+    let asker = Sidecar::start(guarding(&server, json!("ask"))).await;
+    let other = Sidecar::start(guarding(&server, json!("ask"))).await;
+    let agent = Route::Merged.connect(&asker, "db", Era::Modern).await;
+    let retry = Waiting::begin(&agent, Route::Merged.params("db", "echo", json!({}))).await.retry();
+
+    let agent = Route::Merged.connect(&other, "db", Era::Modern).await;
+
+    assert_eq!(agent.error("tools/call", retry).await["code"], -32602);
+    assert_eq!(received(&server).len(), 0);
+}
