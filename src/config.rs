@@ -28,6 +28,7 @@ mod values;
 mod variables;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -69,6 +70,8 @@ pub struct Config {
     /// The project's files that wait for `valetkey trust`.
     pub untrusted: Vec<Untrusted>,
     pub warnings: Vec<String>,
+    /// From just before the files were read, so that an edit made meanwhile is noticed.
+    pub fingerprint: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -87,7 +90,8 @@ pub struct Identity {
 }
 
 pub fn load(settings: &Settings) -> Result<Config, Error> {
-    assemble(settings, None)
+    let fingerprint = fingerprint(settings);
+    Ok(Config { fingerprint, ..assemble(settings, None)? })
 }
 
 /// Loads as though the file at `path`, which need not exist, held `text`.
@@ -129,7 +133,7 @@ fn read_lock(path: &Path) -> Result<Arc<Lock>, Error> {
 }
 
 /// Changes whenever [`load`] might give another result. It reads no file.
-pub fn fingerprint(settings: &Settings) -> impl PartialEq + Send + use<> {
+pub fn fingerprint(settings: &Settings) -> u64 {
     let mut paths = search::lock_places(settings);
     if settings.config_given() {
         paths.extend(search::given(settings).unwrap_or_default());
@@ -143,7 +147,8 @@ pub fn fingerprint(settings: &Settings) -> impl PartialEq + Send + use<> {
         let file = path.metadata().ok()?;
         Some((path, file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
     };
-    (paths.into_iter().map(stamp).collect::<Vec<_>>(), settings.page_document.clone())
+    let stamps: Vec<_> = paths.into_iter().map(stamp).collect();
+    BuildHasherDefault::<DefaultHasher>::new().hash_one((stamps, &settings.page_document))
 }
 
 impl Config {

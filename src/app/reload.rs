@@ -42,7 +42,7 @@ impl Sidecar {
         }
         tokio::spawn(self.clone().follow_page_document());
         let sidecar = self.clone();
-        let mut loaded = config::fingerprint(&self.settings);
+        let mut loaded = self.config().fingerprint;
         tokio::spawn(async move {
             loop {
                 let is_asked = tokio::select! {
