@@ -16,6 +16,8 @@ const UNCOUNTED: usize = 16 * 1024;
 pub struct Pool {
     largest: usize,
     free: AtomicUsize,
+    /// The pool that this one is a part of.
+    whole: Option<Arc<Pool>>,
 }
 
 /// A share of a [`Pool`], given back on drop.
@@ -36,7 +38,12 @@ pub enum Error {
 
 impl Pool {
     pub fn new(largest: usize, total: usize) -> Arc<Self> {
-        Arc::new(Self { largest, free: total.into() })
+        Arc::new(Self { largest, free: total.into(), whole: None })
+    }
+
+    /// A pool whose bytes also count against this one, but that can hold no more than `most`.
+    pub fn part(self: &Arc<Self>, most: usize) -> Arc<Self> {
+        Arc::new(Self { largest: self.largest, free: most.into(), whole: Some(self.clone()) })
     }
 
     pub fn largest(&self) -> usize {
@@ -66,6 +73,18 @@ impl Pool {
         }
         Ok(lease.hold(bytes))
     }
+
+    fn take(&self, bytes: usize) -> Result<(), Error> {
+        let left = |free: usize| free.checked_sub(bytes);
+        self.free.try_update(Relaxed, Relaxed, left).map_err(|_| Error::Full)?;
+        let from_whole = self.whole.as_ref().map_or(Ok(()), |whole| whole.take(bytes));
+        from_whole.inspect_err(|_| _ = self.free.fetch_add(bytes, Relaxed))
+    }
+
+    fn give_back(&self, bytes: usize) {
+        self.free.fetch_add(bytes, Relaxed);
+        self.whole.iter().for_each(|whole| whole.give_back(bytes));
+    }
 }
 
 impl Lease {
@@ -75,8 +94,7 @@ impl Lease {
             return Err(Error::TooLarge(self.pool.largest));
         }
         if size > self.held.max(UNCOUNTED) {
-            let take = |free: usize| free.checked_sub(size - self.held);
-            self.pool.free.try_update(Relaxed, Relaxed, take).map_err(|_| Error::Full)?;
+            self.pool.take(size - self.held)?;
             self.held = size;
         }
         Ok(())
@@ -90,7 +108,9 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.pool.free.fetch_add(self.held, Relaxed);
+        if self.held > 0 {
+            self.pool.give_back(self.held);
+        }
     }
 }
 
@@ -120,5 +140,20 @@ mod tests {
         assert!(matches!(pool.lease().cover(60_000), Err(Error::Full)));
         drop(slice);
         assert!(pool.lease().cover(60_000).is_ok());
+    }
+
+    #[test]
+    fn one_part_cannot_take_all_and_all_parts_cannot_take_more() {
+        let whole = Pool::new(100_000, 200_000);
+        let (greedy, other) = (whole.part(150_000), whole.part(150_000));
+        let mut held = [greedy.lease(), greedy.lease()];
+        held[0].cover(100_000).unwrap();
+        held[1].cover(50_000).unwrap();
+
+        assert!(matches!(held[1].cover(50_001), Err(Error::Full)));
+        assert!(matches!(other.lease().cover(100_000), Err(Error::Full)));
+        assert!(other.lease().cover(50_000).is_ok());
+        drop(held);
+        assert!(other.lease().cover(100_000).is_ok());
     }
 }

@@ -29,6 +29,8 @@ const SLOW_AFTER: Duration = Duration::from_secs(5);
 pub struct Context {
     store: Arc<Store>,
     pub(super) replies: Arc<Pool>,
+    /// How much of that one server may hold, so that one which stalls mid-reply leaves room for others.
+    room_for_one: usize,
     pub(super) log_folder: PathBuf,
     /// Whether each server is tried at once, and again while it is down.
     pub(super) probes: bool,
@@ -82,6 +84,7 @@ impl Context {
         Arc::new(Self {
             store,
             replies: Pool::new(settings.max_reply_bytes, room),
+            room_for_one: settings.max_reply_bytes.max(room / 4 * 3),
             log_folder: settings.state_dir.join("logs"),
             probes,
             stopping: CancellationToken::new(),
@@ -109,7 +112,7 @@ impl Peer {
     pub fn new(server: Arc<Server>, context: &Arc<Context>) -> Self {
         let http = server.remote().map(|_| {
             let credentials = Credentials::new(server.clone(), context.store.clone());
-            Arc::new(Http::new(credentials, context.replies.clone()))
+            Arc::new(Http::new(credentials, context.replies.part(context.room_for_one)))
         });
         Self {
             name: server.name.as_str().into(),
