@@ -9,6 +9,7 @@ use tokio::time::timeout;
 
 use super::{Member, Merged};
 use crate::mcp::{Call, Entry, Failure, ListKind, Listing, Method, Object, Outcome, Reply, code};
+use crate::proxy::names::Names;
 
 /// How long a merged list waits for a server. `list_changed` follows when that one arrives.
 pub const PATIENCE: Duration = Duration::from_secs(10);
@@ -30,6 +31,9 @@ impl Merged {
                 left_out.push((member.name.clone(), failure.into_cause()));
                 None
             });
+            // Only these could claim one of its names, and asking all would cost servers times tools.
+            let rivals = names.servers.iter().filter(|other| other.starts_with(&**member.name));
+            let names = Names { servers: &rivals.cloned().collect::<Vec<_>>(), ..names };
             for entry in list.unwrap_or_default() {
                 entries.push(match kind {
                     ListKind::Resources | ListKind::Templates => (entry, false),
