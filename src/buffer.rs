@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http_body::Body;
@@ -85,6 +86,12 @@ impl Pool {
         self.free.fetch_add(bytes, Relaxed);
         self.whole.iter().for_each(|whole| whole.give_back(bytes));
     }
+}
+
+/// Throws the rest of `body` away in the background, for no longer than `patience`.
+pub fn discard(mut body: Incoming, patience: Duration) {
+    let to_the_end = async move { while let Some(Ok(_)) = body.frame().await {} };
+    tokio::spawn(tokio::time::timeout(patience, to_the_end));
 }
 
 impl Lease {

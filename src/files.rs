@@ -1,8 +1,8 @@
-//! Writing files so that no reader, and no crash, sees half of one.
+//! Writing files: for their owner alone, and so that no reader, and no crash, sees half of one.
 
 use std::fs::{DirBuilder, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
@@ -13,6 +13,12 @@ pub const OWNER_ONLY: u32 = 0o600;
 /// Creates `folder` and its parents. Those that are new are for the owner alone.
 pub fn create_private_folder(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+/// Opens a log for appending. A new one, and its new folders, are for the owner alone.
+pub fn open_log(path: &Path) -> io::Result<File> {
+    path.parent().map(create_private_folder).transpose()?;
+    File::options().create(true).append(true).mode(OWNER_ONLY).open(path)
 }
 
 /// Replaces `path` in one step, and returns once the change is on disk.

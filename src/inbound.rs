@@ -18,9 +18,7 @@ use http::header::ACCEPT;
 use http::request::Parts;
 use http::{Request, StatusCode};
 use http_body::Body as _;
-use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
@@ -29,7 +27,7 @@ use self::keys::Key;
 pub use self::keys::{Keys, new_key};
 use self::listener::Connections;
 use self::response::{Refusal, Response};
-use crate::buffer::Pool;
+use crate::buffer::{self, Pool};
 use crate::config::{Config, Settings};
 use crate::mcp::{Call, SpanHeaders, headers};
 use crate::proxy::Gateway;
@@ -104,10 +102,7 @@ impl Door {
         };
         let response = served.await.unwrap_or_else(Refusal::into_response);
         if !response.status().is_success() && !body.is_end_stream() {
-            tokio::spawn(timeout(
-                LINGER,
-                async move { while let Some(Ok(_)) = body.frame().await {} },
-            ));
+            buffer::discard(body, LINGER);
         }
         response
     }

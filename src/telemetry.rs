@@ -15,8 +15,7 @@ mod resource;
 mod spool;
 mod trace;
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 use std::{io, thread};
 
@@ -24,6 +23,7 @@ use anyhow::Context;
 use tokio::sync::oneshot;
 use tracing::{Level, warn};
 
+use crate::files;
 pub use outcome::Outcome;
 
 /// How long an exit waits for whatever reads the audit lines.
@@ -49,7 +49,7 @@ pub fn init(output: Output) -> anyhow::Result<Telemetry> {
         }
         Output::Quiet => logs::to_stderr(Level::WARN)?,
         Output::File(path) => {
-            let file = open_log(&path)
+            let file = files::open_log(&path)
                 .with_context(|| format!("cannot open the log file {}", path.display()))?;
             logs::to_file(file.try_clone()?)?;
             audit::start(file, false)?;
@@ -86,20 +86,6 @@ async fn finishes_within(limit: Duration, work: fn()) -> bool {
         done.send(())
     });
     matches!(tokio::time::timeout(limit, finished).await, Ok(Ok(())))
-}
-
-fn open_log(path: &Path) -> io::Result<File> {
-    let mut folders = fs::DirBuilder::new();
-    let mut options = File::options();
-    #[cfg(unix)]
-    {
-        std::os::unix::fs::DirBuilderExt::mode(&mut folders, 0o700);
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    }
-    if let Some(folder) = path.parent() {
-        folders.recursive(true).create(folder)?;
-    }
-    options.create(true).append(true).open(path)
 }
 
 /// A variable's value. An empty one counts as unset.

@@ -85,6 +85,14 @@ impl Server {
         Ok(Launch { program, arguments, environment: environment.into_iter().collect(), cwd })
     }
 
+    /// Fails as [`Self::endpoint`] or [`Self::launch`] would, whichever this server needs.
+    pub fn check_values(&self) -> Result<(), Unavailable> {
+        match self.transport {
+            Transport::Remote(_) => self.endpoint().map(drop),
+            Transport::Local(_) => self.launch().map(drop),
+        }
+    }
+
     /// The variables and files that the definition takes values from, as references.
     pub fn references(&self) -> Vec<String> {
         let mut all: BTreeSet<_> =

@@ -117,4 +117,9 @@ impl Question {
         let (answer, answered) = oneshot::channel();
         (Self { request, answer }, answered)
     }
+
+    /// The agent's response, unless the question is dropped or [`Self::PATIENCE`] runs out.
+    pub async fn wait_for(answered: oneshot::Receiver<Message>) -> Option<Message> {
+        tokio::time::timeout(Self::PATIENCE, answered).await.ok()?.ok()
+    }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_stream::try_stream;
 use futures_util::{Stream, StreamExt};
 use tokio::sync::oneshot;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::layer::{Stack, Stage};
 use crate::mcp::translate;
@@ -88,7 +88,7 @@ fn pose(request: &Json, call: &Call) -> Result<(Question, oneshot::Receiver<Mess
 }
 
 async fn result_of(answered: oneshot::Receiver<Message>) -> Result<Json, String> {
-    let answer = timeout(Question::PATIENCE, answered).await.ok().and_then(Result::ok);
+    let answer = Question::wait_for(answered).await;
     let result = answer.and_then(|answer| answer.get("result").cloned());
     Ok(result.ok_or("it asked a question that the agent did not answer")?)
 }

@@ -96,6 +96,12 @@ impl Connection {
         self.retired.store(true, Ordering::Relaxed);
     }
 
+    /// Retires it for a server that has restarted, and may now speak another era.
+    pub fn retire_as_forgotten(&self) {
+        self.retire();
+        self.terms.peer.routes.forget();
+    }
+
     /// Why the wire closed, if it has.
     pub fn ending(&self) -> Option<Fault> {
         self.ending.get().cloned()
@@ -143,8 +149,7 @@ impl Connection {
             _ => false,
         };
         is_forgotten.then(|| {
-            self.retire();
-            self.terms.peer.routes.forget();
+            self.retire_as_forgotten();
             fault
         })
     }
@@ -223,7 +228,7 @@ impl Connection {
         let this = self.clone();
         tokio::spawn(async move {
             let answer = tokio::select! {
-                answer = timeout(Question::PATIENCE, answered) => answer.ok().and_then(Result::ok),
+                answer = Question::wait_for(answered) => answer,
                 _ = withdrawn => return,
             };
             this.switchboard.close_question(&id);

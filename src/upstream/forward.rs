@@ -199,8 +199,7 @@ impl Attempt {
             }
             _ => return None,
         };
-        self.session.connection.retire();
-        self.link.peer().routes.forget();
+        self.session.connection.retire_as_forgotten();
         Some(cause)
     }
 

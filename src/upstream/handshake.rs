@@ -149,7 +149,7 @@ async fn try_modern(terms: &Terms) -> Result<(Handle, Greeting), Fault> {
     }
     drop(connection);
     let connection = dial(terms, Route::Modern).await?;
-    let greeting = discover(&connection, terms).await?;
+    let greeting = discover(&connection).await?;
     Ok((connection, greeting))
 }
 
@@ -158,7 +158,7 @@ async fn discover_or_initialize(
     connection: &Handle,
     terms: &Terms,
 ) -> Result<Option<Greeting>, Fault> {
-    let discovery = discover(connection, terms).shared();
+    let discovery = discover(connection).shared();
     match timeout(DISCOVER_PATIENCE, discovery.clone()).await {
         // The process is there and understood the question, so another need not be started.
         Ok(Err(refusal @ Fault::Refused { .. })) if terms.peer.is_local() => {
@@ -185,9 +185,8 @@ async fn dial(terms: &Terms, route: Route) -> Result<Handle, Fault> {
     Ok(Handle::new(terms.clone(), wire, incoming, guard))
 }
 
-async fn discover(connection: &Handle, terms: &Terms) -> Result<Greeting, Fault> {
-    let mut request = Message::request(Method::Discover.name(), Object::default());
-    translate::request_for_modern(&mut request, &terms.declared_to(Era::Modern), None);
+async fn discover(connection: &Handle) -> Result<Greeting, Fault> {
+    let request = connection.own_request(Method::Discover, Object::default());
     let mut result = connection.request(request.clone()).await;
     if result.as_ref().is_err_and(|fault| fault.code() == Some(code::UNSUPPORTED_VERSION)) {
         result = connection.request(request).await;

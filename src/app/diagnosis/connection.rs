@@ -68,8 +68,7 @@ async fn list(sidecar: &Sidecar, server: &Server, era: Era) -> Result<Vec<Arc<En
     match timeout(PATIENCE, sidecar.tools(&server.name, era, Duration::ZERO)).await {
         Ok(Ok(tools)) => Ok(tools),
         Ok(Err(Failure::Invalid { code: code::METHOD_NOT_FOUND, .. })) => Ok(Vec::new()),
-        Ok(Err(Failure::Unavailable { cause, .. })) => Err(cause),
-        Ok(Err(failure)) => Err(failure.to_string()),
+        Ok(Err(failure)) => Err(failure.into_cause()),
         Err(_) => Err(format!("it did not answer within {PATIENCE:?}")),
     }
 }

@@ -18,11 +18,7 @@ pub fn rules(policy: &Policy, server: &Server, agent: &str) -> Step {
 }
 
 pub fn variables(server: &Server) -> Step {
-    let expanded = match server.remote() {
-        Some(_) => server.endpoint().map(drop),
-        None => server.launch().map(drop),
-    };
-    match (expanded, server.references()) {
+    match (server.check_values(), server.references()) {
         (Err(cause), _) => Step::failed("variables", cause)
             .fix("supply that value where valetkey starts, or correct the entry"),
         (Ok(()), names) if names.is_empty() => Step::ok("variables", "none used"),

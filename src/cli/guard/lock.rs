@@ -120,8 +120,7 @@ impl Survey {
         for (name, offer) in config.servers.keys().cloned().zip(offers) {
             match offer {
                 Ok(offer) => _ = lock.servers.insert(name, offer),
-                Err(Failure::Unavailable { cause, .. }) => _ = unread.insert(name, cause),
-                Err(failure) => _ = unread.insert(name, failure.to_string()),
+                Err(failure) => _ = unread.insert(name, failure.into_cause()),
             }
         }
         Self { lock, unread }

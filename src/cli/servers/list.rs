@@ -131,13 +131,11 @@ async fn rows(arguments: &Arguments, with_details: bool) -> anyhow::Result<Vec<R
 
 /// Only the templates of a server in use may be expanded.
 fn problem(listing: &Listing) -> Option<String> {
-    let failure = match (&listing.state, listing.server.as_deref()) {
-        (State::Refused(cause), _) => return Some(cause.clone()),
-        (State::Enabled, Some(server)) if server.remote().is_some() => server.endpoint().err(),
-        (State::Enabled, Some(server)) => server.launch().err(),
+    match &listing.state {
+        State::Refused(cause) => Some(cause.clone()),
+        State::Enabled => listing.server.as_ref()?.check_values().err().map(|why| why.to_string()),
         _ => None,
-    };
-    failure.map(|failure| failure.to_string())
+    }
 }
 
 fn details(listing: &Listing, config: &Config) -> Details {

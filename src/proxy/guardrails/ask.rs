@@ -8,7 +8,6 @@ use arc_swap::ArcSwap;
 use futures_util::{FutureExt, StreamExt, stream};
 use serde_json::json;
 use tokio::sync::oneshot;
-use tokio::time::timeout;
 
 use super::refuse;
 use crate::mcp::{Call, Event, Failure, Json, Message, Object, Outcome, Question, Reply};
@@ -85,9 +84,9 @@ impl Ask {
         answered: oneshot::Receiver<Message>,
     ) -> Outcome {
         call.trail.start_waiting();
-        let answer = timeout(Question::PATIENCE, answered).await;
+        let answer = Question::wait_for(answered).await;
         call.trail.stop_waiting();
-        if !matches!(answer, Ok(Ok(answer)) if is_yes(&answer)) {
+        if !answer.as_ref().is_some_and(is_yes) {
             let reason = "the person did not confirm the call. Do not repeat it unless they ask";
             return Err(refuse(&call, &rule, reason));
         }

@@ -107,9 +107,7 @@ impl EventReader {
 
     /// Reads to the end in the background, because only then can the connection be used again.
     pub fn drain(self) {
-        let mut body = self.body;
-        let to_the_end = async move { while let Some(Ok(_)) = body.frame().await {} };
-        tokio::spawn(tokio::time::timeout(DRAIN_PATIENCE, to_the_end));
+        buffer::discard(self.body, DRAIN_PATIENCE);
     }
 }
 

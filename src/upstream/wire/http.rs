@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::header::{CONTENT_TYPE, LOCATION};
+use http::header::{ACCEPT, CONTENT_TYPE, LOCATION};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
 use http_body_util::Full;
 use hyper::body::Incoming;
@@ -16,8 +16,8 @@ use crate::rope::Rope;
 use crate::telemetry::call::Trace;
 use crate::upstream::fault::{Fault, excerpt};
 
-pub const JSON: HeaderValue = HeaderValue::from_static("application/json");
-pub const EVENT_STREAM: HeaderValue = HeaderValue::from_static("text/event-stream");
+const JSON: HeaderValue = HeaderValue::from_static("application/json");
+const EVENT_STREAM: HeaderValue = HeaderValue::from_static("text/event-stream");
 
 const MOST_REDIRECTS: usize = 3;
 const LARGEST_ERROR_BODY: usize = 64 * 1024;
@@ -84,6 +84,24 @@ impl Http {
             }
             return Err(Box::pin(rejection(response)).await);
         }
+    }
+
+    /// GETs the server's event stream, with the headers that `add` puts in.
+    pub async fn get_events(
+        &self,
+        trace: &Trace,
+        add: impl Fn(&mut HeaderMap),
+    ) -> Result<Incoming, Fault> {
+        let build = |headers: &mut HeaderMap| {
+            add(headers);
+            headers.insert(ACCEPT, EVENT_STREAM);
+            Rope::default()
+        };
+        let response = self.send(Method::GET, None, trace, build).await?;
+        if !is_event_stream(&response) {
+            return Err(Fault::Unreadable("it is not an event stream".into()));
+        }
+        Ok(response.into_body())
     }
 
     /// Fails if `reference` leads away from the server's origin.

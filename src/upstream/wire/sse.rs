@@ -3,14 +3,12 @@
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
-use http::header::ACCEPT;
 use http::{HeaderMap, Method, StatusCode};
 
 use super::Incoming;
 use super::events::EventReader;
-use super::http::{EVENT_STREAM, Http, is_event_stream, json_body};
+use super::http::{Http, json_body};
 use crate::mcp::Message;
-use crate::rope::Rope;
 use crate::telemetry::call::Trace;
 use crate::upstream::fault::Fault;
 
@@ -22,15 +20,8 @@ pub struct Sse {
 
 impl Sse {
     pub async fn open(http: Arc<Http>) -> Result<(Self, Incoming), Fault> {
-        let build = |headers: &mut HeaderMap| {
-            headers.insert(ACCEPT, EVENT_STREAM);
-            Rope::default()
-        };
-        let response = http.send(Method::GET, None, &Trace::default(), build).await?;
-        if !is_event_stream(&response) {
-            return Err(Fault::Unreadable("it is not an event stream".into()));
-        }
-        let mut reader = EventReader::new(response.into_body(), &http.replies);
+        let body = http.get_events(&Trace::default(), |_| {}).await?;
+        let mut reader = EventReader::new(body, &http.replies);
         let endpoint = loop {
             match reader.next_event().await? {
                 Some((name, data)) if name == "endpoint" => {

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,7 +30,8 @@ pub struct Stderr {
 
 impl Stderr {
     pub fn record(stderr: ChildStderr, folder: &Path, server: &str) -> Self {
-        let file = open(folder, server).inspect_err(|error| {
+        let path = folder.join(format!("{server}.stderr.log"));
+        let file = files::open_log(&path).inspect_err(|error| {
             warn!(server, "its stderr is not kept in {}: {error}", folder.display())
         });
         let last_lines = Arc::default();
@@ -44,12 +44,6 @@ impl Stderr {
         _ = timeout(Duration::from_millis(200), self.reader).await;
         self.last_lines.lock().make_contiguous().join("\n")
     }
-}
-
-fn open(folder: &Path, server: &str) -> io::Result<File> {
-    files::create_private_folder(folder)?;
-    let path = folder.join(format!("{server}.stderr.log"));
-    File::options().create(true).append(true).mode(files::OWNER_ONLY).open(path)
 }
 
 async fn copy(stderr: ChildStderr, file: Option<File>, last_lines: Arc<Mutex<VecDeque<String>>>) {

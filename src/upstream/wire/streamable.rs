@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use hyper::body::Incoming;
 
 use super::events::EventReader;
-use super::http::{EVENT_STREAM, Http, is_event_stream, json_body};
+use super::http::{Http, is_event_stream, json_body};
 use crate::mcp::{self, Entry, Kind, Message, Version, headers, meta};
 use crate::rope::Rope;
 use crate::telemetry::call::Trace;
@@ -87,19 +87,14 @@ impl Streamable {
         trace: &Trace,
     ) -> Result<EventReader, Fault> {
         let last_event_id = earlier.as_ref().and_then(EventReader::last_event_id);
-        let build = |headers: &mut HeaderMap| {
+        let add = |headers: &mut HeaderMap| {
             self.add_session(headers);
-            headers.insert(ACCEPT, EVENT_STREAM);
             headers.extend(last_event_id.clone().map(|id| (LAST_EVENT_ID, id)));
-            Rope::default()
         };
-        let response = self.http.send(Method::GET, None, trace, build).await?;
-        if !is_event_stream(&response) {
-            return Err(Fault::Unreadable("it is not an event stream".into()));
-        }
+        let body = self.http.get_events(trace, add).await?;
         Ok(match earlier {
-            Some(reader) => reader.resume(response.into_body()),
-            None => EventReader::new(response.into_body(), &self.http.replies),
+            Some(reader) => reader.resume(body),
+            None => EventReader::new(body, &self.http.replies),
         })
     }
 

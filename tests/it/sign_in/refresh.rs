@@ -12,6 +12,12 @@ use super::vendor::{Vendor, oauth_error};
 use super::{Caller, FIX, RECORD, sign_in, stored};
 use crate::harness::{Home, assert_mentions, eventually};
 
+fn assert_token_requests_slow_down(vendor: &Vendor) {
+    let tries = vendor.requests("/token");
+    assert!(tries[2].at - tries[1].at >= Duration::from_millis(750));
+    assert!(tries[3].at - tries[2].at >= Duration::from_millis(1500));
+}
+
 fn home_near_expiry(vendor: &Vendor) -> Home {
     let home = vendor.home(json!({}));
     let mut record = vendor.record();
@@ -70,9 +76,7 @@ async fn an_issuer_that_is_down_is_asked_ever_more_rarely() {
         vendor.token_requests() > 3
     })
     .await;
-    let tries = vendor.requests("/token");
-    assert!(tries[2].at - tries[1].at >= Duration::from_millis(750));
-    assert!(tries[3].at - tries[2].at >= Duration::from_millis(1500));
+    assert_token_requests_slow_down(&vendor);
 
     vendor.script(|_| None);
     eventually("recovery", async || caller.read().await.is_ok()).await;
@@ -90,9 +94,7 @@ async fn a_server_that_refuses_every_token_gets_a_new_one_ever_more_rarely() {
         vendor.token_requests() > 3
     })
     .await;
-    let tries = vendor.requests("/token");
-    assert!(tries[2].at - tries[1].at >= Duration::from_millis(750));
-    assert!(tries[3].at - tries[2].at >= Duration::from_millis(1500));
+    assert_token_requests_slow_down(&vendor);
 
     vendor.script(|_| None);
     caller.succeeds().await;
