@@ -4,6 +4,8 @@
 //! integers pass unchanged, and a large result is never copied or built into a tree.
 
 mod read;
+mod reader;
+mod skip;
 mod write;
 
 use std::borrow::Cow;
@@ -13,7 +15,7 @@ use bytestring::ByteString;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use self::read::Malformed;
+pub use self::reader::{Malformed, Reader};
 pub use self::write::Encoded;
 use crate::secret::Redactor;
 
@@ -37,7 +39,7 @@ impl Json {
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        read::value(&text.into()).ok()
+        Reader::read_all(text, Reader::value).ok().map(Self::from_valid)
     }
 
     /// An array whose elements come in pieces, which together must be valid JSON.
@@ -81,7 +83,7 @@ impl Json {
 
     pub fn as_str(&self) -> Option<Cow<'_, str>> {
         match &self.0 {
-            Repr::Text(text) => read::string(text),
+            Repr::Text(text) => reader::string(text),
             Repr::Open(_) => None,
         }
     }
@@ -89,7 +91,7 @@ impl Json {
     /// Like [`Self::as_str`], but the result shares the bytes and borrows nothing.
     pub fn to_shared_str(&self) -> Option<ByteString> {
         match &self.0 {
-            Repr::Text(text) => read::shared_string(text, text),
+            Repr::Text(text) => Some(read::share(text, reader::string(text)?)),
             Repr::Open(_) => None,
         }
     }
@@ -276,7 +278,7 @@ impl From<&str> for Json {
 
 impl From<u64> for Json {
     fn from(number: u64) -> Self {
-        Self::from_valid(number.to_string())
+        Self::from_valid(itoa::Buffer::new().format(number))
     }
 }
 

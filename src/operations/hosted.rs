@@ -3,11 +3,11 @@
 //! Each provider's places are a [`Shape`]. One pass over the JSON checks them, and skips all else.
 //! They are the members of the official SDKs' request types that define a tool or take a URL.
 
-use std::fmt;
-
-use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
-
 use self::Shape::{Absent, Any, Members, Only, Text};
+use crate::json::{Malformed, Reader};
+
+/// Each level that is checked takes room on the stack.
+const MAX_DEPTH: usize = 128;
 
 /// What a value may be while everything runs in the client. A list's shape is that of its elements,
 /// and `null` fits any.
@@ -106,8 +106,23 @@ static GEMINI_PART: Shape =
 impl Shape {
     /// False also for a text that is not JSON.
     pub fn fits(&self, json: &str) -> bool {
-        let mut reader = serde_json::Deserializer::from_str(json);
-        self.deserialize(&mut reader).and_then(|()| reader.end()).is_ok()
+        Reader::read_all(json, |reader| self.check(reader, 0)).is_ok()
+    }
+
+    /// Passes the value at which `reader` stands, if that has this shape.
+    fn check(&self, reader: &mut Reader, depth: usize) -> Result<(), Malformed> {
+        let unfit = || Malformed::Shape("it runs at the provider".into());
+        match (self, reader.peek()) {
+            // The input of an embedding may be a list of token numbers.
+            (Any, _) | (_, Some(b'n')) | (Members(_), Some(b'"' | b'0'..=b'9')) => {
+                reader.value().map(drop)
+            }
+            (Text(allows), Some(b'"')) => allows(&reader.string()?).then_some(()).ok_or_else(unfit),
+            _ if depth == MAX_DEPTH => Err(unfit()),
+            (_, Some(b'[')) => reader.items(|reader| self.check(reader, depth + 1)),
+            (Absent, _) => Err(unfit()),
+            _ => reader.members(|reader, name| self.of_member(&name).check(reader, depth + 1)),
+        }
     }
 
     fn of_member(&self, name: &str) -> &Self {
@@ -128,51 +143,29 @@ fn letters(name: &str) -> impl Iterator<Item = char> {
     name.chars().filter(|it| *it != '_').flat_map(char::to_uppercase)
 }
 
-impl<'de> DeserializeSeed<'de> for &Shape {
-    type Value = ();
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    fn deserialize<D: Deserializer<'de>>(self, value: D) -> Result<(), D::Error> {
-        match self {
-            Any => value.deserialize_ignored_any(IgnoredAny).map(drop),
-            _ => value.deserialize_any(self),
+    #[test]
+    fn a_prompt_that_was_cut_inside_a_character_is_only_text() {
+        assert!(ANTHROPIC.fits(r#"{"messages":[{"content":"cut \ud83d"}]}"#));
+    }
+
+    #[test]
+    fn what_cannot_be_checked_does_not_fit() {
+        let nested =
+            |depth| format!(r#"{{"messages":{}{}}}"#, "[".repeat(depth), "]".repeat(depth));
+        assert!(ANTHROPIC.fits(&nested(MAX_DEPTH - 1)));
+        for text in [
+            &nested(100_000),
+            r#"{"messages":true}"#,
+            r#"{"container":nul}"#,
+            r#"{"tools":[{"type":"custom\ud83d"}]}"#,
+            r#"{"mcp_\u0073ervers":[{}]}"#,
+            r#"{} {"container":{}}"#,
+        ] {
+            assert!(!ANTHROPIC.fits(text), "{text:.40}");
         }
     }
-}
-
-impl<'de> Visitor<'de> for &Shape {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("nothing that runs at the provider")
-    }
-
-    fn visit_unit<E>(self) -> Result<(), E> {
-        Ok(())
-    }
-
-    /// The input of an embedding may be a list of token numbers.
-    fn visit_u64<E: Error>(self, _: u64) -> Result<(), E> {
-        require(matches!(self, Members(_)))
-    }
-
-    fn visit_str<E: Error>(self, text: &str) -> Result<(), E> {
-        require(if let Text(allows) = self { allows(text) } else { matches!(self, Members(_)) })
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
-        while list.next_element_seed(self)?.is_some() {}
-        Ok(())
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<(), A::Error> {
-        require(!matches!(self, Absent))?;
-        while let Some(name) = object.next_key::<String>()? {
-            object.next_value_seed(self.of_member(&name))?;
-        }
-        Ok(())
-    }
-}
-
-fn require<E: Error>(fits: bool) -> Result<(), E> {
-    if fits { Ok(()) } else { Err(E::custom("it runs at the provider")) }
 }
