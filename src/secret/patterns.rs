@@ -4,7 +4,7 @@
 //! at a fixed stride, so only those words are looked up. Short patterns go to a SIMD search,
 //! unless there are many.
 
-use std::iter;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::ops::Range;
 
 use aho_corasick::Span;
@@ -16,6 +16,8 @@ const WORD: usize = 8;
 const MIN_LONG_PATTERN: usize = 16;
 /// A larger stride saves little time, and each step of it costs an entry for each pattern.
 const MAX_STRIDE: usize = 16;
+/// This many samples share one check of the text's length.
+const SAMPLES_PER_BLOCK: usize = 8;
 /// The SIMD search loses its edge with more patterns than this.
 const PATTERNS_PER_SEARCH: usize = 32;
 /// Past this many short patterns, sampling at a small stride beats one SIMD search after another.
@@ -24,7 +26,7 @@ const MAX_SHORT_PATTERNS: usize = 4 * PATTERNS_PER_SEARCH;
 const BITS_PER_ENTRY: usize = 32;
 const MIN_BITS: usize = 1 << 15;
 
-/// A set of strings to search for. A search allocates nothing.
+/// A set of strings to search for. A search that finds none allocates nothing.
 pub(super) struct Patterns {
     patterns: Vec<String>,
     /// The long patterns, and apart from them any short ones that are sampled too.
@@ -80,19 +82,46 @@ impl Patterns {
 
     /// Each pattern's index and where it is in `text`, in no order. Matches may overlap, and one that
     /// lies within another may be left out.
-    pub(super) fn matches<'a>(
-        &'a self,
-        text: &'a [u8],
-    ) -> impl Iterator<Item = (usize, Range<usize>)> + 'a {
-        let candidates = self.sampled.iter().flat_map(|index| index.candidates(text));
-        let long = candidates.filter(|&(pattern, start)| {
-            text[start..].starts_with(self.patterns[pattern].as_bytes())
+    pub(super) fn matches(&self, text: &[u8]) -> Vec<(usize, Range<usize>)> {
+        let mut found = Vec::new();
+        _ = self.try_for_each(text, |pattern, start| {
+            found.push((pattern, start..start + self.patterns[pattern].len()));
+            Continue(())
         });
-        let short = self.short.iter().flat_map(move |group| {
-            let next = move |from| group.find(&self.patterns, text, from);
-            iter::successors(next(0), move |&(_, start)| next(start + 1))
-        });
-        long.chain(short).map(|(index, start)| (index, start..start + self.patterns[index].len()))
+        found
+    }
+
+    /// Whether `is_wanted` holds for some pattern in `text`, given its index and its start.
+    pub(super) fn any(&self, text: &[u8], is_wanted: impl Fn(usize, usize) -> bool) -> bool {
+        let check =
+            |pattern, start| if is_wanted(pattern, start) { Break(()) } else { Continue(()) };
+        self.try_for_each(text, check).is_break()
+    }
+
+    fn try_for_each(
+        &self,
+        text: &[u8],
+        mut visit: impl FnMut(usize, usize) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
+        for index in &self.sampled {
+            let mut from = 0;
+            while let Some((position, word)) = index.next_sample(text, from) {
+                for (pattern, start) in index.candidates(position, word) {
+                    if text[start..].starts_with(self.patterns[pattern].as_bytes()) {
+                        visit(pattern, start)?;
+                    }
+                }
+                from = position + index.stride;
+            }
+        }
+        for group in &self.short {
+            let mut from = 0;
+            while let Some((pattern, start)) = group.find(&self.patterns, text, from) {
+                visit(pattern, start)?;
+                from = start + 1;
+            }
+        }
+        Continue(())
     }
 }
 
@@ -119,27 +148,36 @@ impl WordIndex {
         Self { stride, bits, entries }
     }
 
-    /// The patterns that share a sampled word with `text`, each with where it would start.
-    fn candidates<'a>(&'a self, text: &'a [u8]) -> impl Iterator<Item = (usize, usize)> + 'a {
-        let samples = iter::successors(self.next_sample(text, 0), |&(position, _)| {
-            self.next_sample(text, position + self.stride)
-        });
-        samples.flat_map(|(position, word)| {
-            let first = self.entries.partition_point(|entry| entry.word < word);
-            let same = self.entries[first..].iter().take_while(move |entry| entry.word == word);
-            same.filter_map(move |entry| Some((entry.pattern, position.checked_sub(entry.offset)?)))
-        })
+    /// The patterns that hold `word`, each with where it would start if that word is at `position`.
+    fn candidates(&self, position: usize, word: u64) -> impl Iterator<Item = (usize, usize)> {
+        let first = self.entries.partition_point(|entry| entry.word < word);
+        let same = self.entries[first..].iter().take_while(move |entry| entry.word == word);
+        same.filter_map(move |entry| Some((entry.pattern, position.checked_sub(entry.offset)?)))
     }
 
     /// The first sample from `position` on whose bit is set. A clean reply spends its time here.
+    #[inline(never)]
     fn next_sample(&self, text: &[u8], mut position: usize) -> Option<(usize, u64)> {
+        // Knowing these two bounds, the compiler checks no index within a block.
+        let stride = self.stride.min(MAX_STRIDE);
+        let bits = Some(&self.bits[..]).filter(|bits| !bits.is_empty())?;
+        let is_set = |word: &[u8; WORD]| {
+            let (slot, bit) = bit_of(u64::from_le_bytes(*word), bits);
+            bits[slot] & bit != 0
+        };
+        let is_clear = |block: &[u8; SAMPLES_PER_BLOCK * MAX_STRIDE]| {
+            !(0..SAMPLES_PER_BLOCK)
+                .any(|nth| block[nth * stride..].first_chunk().is_some_and(is_set))
+        };
+        while text.get(position..)?.first_chunk().is_some_and(is_clear) {
+            position += SAMPLES_PER_BLOCK * stride;
+        }
         loop {
-            let word = u64::from_le_bytes(*text.get(position..)?.first_chunk()?);
-            let (slot, bit) = bit_of(word, &self.bits);
-            if self.bits[slot] & bit != 0 {
-                return Some((position, word));
+            let word = text.get(position..)?.first_chunk()?;
+            if is_set(word) {
+                return Some((position, u64::from_le_bytes(*word)));
             }
-            position += self.stride;
+            position += stride;
         }
     }
 }
@@ -167,6 +205,8 @@ impl Group {
 
 #[cfg(test)]
 mod tests {
+    use std::iter;
+
     use super::*;
 
     #[test]

@@ -9,8 +9,6 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use memchr::{memchr_iter, memmem::Finder};
-
 use super::base64;
 use super::escapes::{Encoding, Escape};
 use super::patterns::Patterns;
@@ -18,7 +16,10 @@ use super::patterns::Patterns;
 /// A shorter part of a secret, or of its base64, would turn up in too many texts.
 const MIN_PART: usize = 8;
 
-static ASCII_ESCAPE: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(r"\u00"));
+/// How each escape that can hide an anchor begins.
+static ESCAPE_STARTS: LazyLock<Patterns> = LazyLock::new(|| {
+    Patterns::new([r"\u00", "%25", "%3", "%4", "%5", "%6", "%7"].map(Into::into).into())
+});
 
 /// The anchors of a set of secrets.
 pub(super) struct Prefilter {
@@ -42,12 +43,12 @@ impl Prefilter {
 
     pub(super) fn may_hold_secret(&self, text: &[u8]) -> bool {
         text.len() >= self.min_length
-            && (self.anchors.matches(text).next().is_some() || may_hide_anchor(text))
+            && (self.anchors.any(text, |_, _| true) || may_hide_anchor(text))
     }
 
     /// Whether `text`, as it stands, may hold a secret in base64.
     pub(super) fn may_hold_base64(&self, text: &[u8]) -> bool {
-        self.anchors.matches(text).any(|(anchor, _)| anchor >= self.first_encoded)
+        self.anchors.any(text, |anchor, _| anchor >= self.first_encoded)
     }
 }
 
@@ -79,14 +80,27 @@ fn may_hide_anchor(text: &[u8]) -> bool {
     let hides = |escape: Escape| {
         matches!(escape.decoded(), [b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' | b'\\' | b'%'])
     };
-    let json = ASCII_ESCAPE.find_iter(text).filter_map(|at| Encoding::Json.escape_at(text, at));
-    let percent = memchr_iter(b'%', text).filter_map(|at| Encoding::Percent.escape_at(text, at));
-    json.chain(percent).any(hides)
+    ESCAPE_STARTS.any(text, |_, start| {
+        let encoding = if text[start] == b'%' { Encoding::Percent } else { Encoding::Json };
+        encoding.escape_at(text, start).is_some_and(hides)
+    })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn exactly_the_escapes_that_can_hide_an_anchor_are_found() {
+        for (byte, padding) in (0..=u8::MAX).flat_map(|byte| [(byte, 0), (byte, 100)]) {
+            let hides = byte.is_ascii_alphanumeric() || b"\\%".contains(&byte);
+            for escape in [format!("%{byte:02x}"), format!("%{byte:02X}"), format!(r"\u{byte:04x}")]
+            {
+                let text = " ".repeat(padding) + &escape;
+                assert_eq!(may_hide_anchor(text.as_bytes()), hides, "{escape}");
+            }
+        }
+    }
 
     #[test]
     fn everyday_escapes_and_base64_stay_on_the_fast_path() {

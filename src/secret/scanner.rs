@@ -106,7 +106,7 @@ impl Scanner {
         let is_numeric =
             |byte: &&u8| matches!(byte, b'0'..=b'9' | b'.' | b'-' | b'+' | b'e' | b'E');
         let (offset, text) = (part.start, &json[part]);
-        let mut matches: Vec<_> = self.patterns.matches(text).collect();
+        let mut matches = self.patterns.matches(text);
         matches.sort_unstable_by_key(|(_, range)| (range.start, Reverse(range.end)));
         let (mut hits, mut number) = (Vec::new(), 0..0);
         for (pattern, found) in matches {
@@ -130,7 +130,7 @@ impl Scanner {
             return Vec::new();
         }
         let plain = |(pattern, range)| Hit { range, pattern, rewritten: None };
-        let mut found: Vec<_> = self.patterns.matches(text).map(plain).collect();
+        let mut found: Vec<_> = self.patterns.matches(text).into_iter().map(plain).collect();
         let Some(layers) = layers.checked_sub(1) else { return merge(found) };
         // A secret may itself hold `\n` or `%41`, so each order of decoding is searched at each step.
         for encoding in [Encoding::Json, Encoding::Percent] {

@@ -1,6 +1,7 @@
 //! GitHub's description of a private repository holds a token that clones it. The agent must not get that.
 
 use bytes::Bytes;
+use memchr::memmem;
 
 /// A GraphQL query could give the token any name, so one that asks for it is refused.
 pub(super) const GRAPHQL_FIELD: &str = "tempCloneToken";
@@ -22,8 +23,8 @@ impl CloneTokenMask {
     pub const START: Self = Self::Name(0);
 
     pub fn apply(&mut self, chunk: Bytes) -> Bytes {
-        let mut masked = None;
-        for (at, &byte) in chunk.iter().enumerate() {
+        let (mut masked, mut at) = (None, 0);
+        while let Some(&byte) = chunk.get(at) {
             *self = match (*self, byte) {
                 (Self::Name(seen), _) if byte == REST_MEMBER[seen] => match seen + 1 {
                     all if all == REST_MEMBER.len() => Self::BeforeColon,
@@ -39,6 +40,13 @@ impl CloneTokenMask {
                 }
                 _ => Self::Name(usize::from(byte == b'"')),
             };
+            at += 1;
+            if let Self::Name(0) = self {
+                // The name may also begin in the last bytes, and end in the next chunk.
+                let rest = &chunk[at..];
+                let last_bytes = rest.len().saturating_sub(REST_MEMBER.len());
+                at += memmem::find(rest, REST_MEMBER).unwrap_or(last_bytes);
+            }
         }
         masked.map_or(chunk, Bytes::from)
     }
