@@ -30,7 +30,7 @@ pub use self::pool::{ConnectionPool, PRODUCT, ResponseLength, SendError};
 pub use self::proxy::{is_loopback, is_proxied, is_proxy_variable, is_secure};
 pub use self::tls::tls_with;
 pub use self::tunnel::TunnelRoute;
-pub use self::unpack::Unpacker;
+pub use self::unpack::Unpacked;
 
 /// A client for whatever is not a call.
 pub fn client() -> reqwest::Result<reqwest::Client> {

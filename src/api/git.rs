@@ -1,6 +1,5 @@
 //! git's smart HTTP. A fetch is judged by its path, and a push by the refs that it starts with.
 
-mod body;
 mod notices;
 mod push;
 mod report;
@@ -8,12 +7,13 @@ mod report;
 use std::time::Duration;
 
 use bytes::BytesMut;
+use futures_util::{StreamExt, stream};
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
 use http::request::Parts;
 use http::{Method, StatusCode};
-use http_body_util::BodyExt;
+use http_body::{Body, Frame};
+use http_body_util::{BodyExt, BodyStream, StreamBody};
 
-use self::body::PushBody;
 pub use self::notices::may_be_push;
 pub use self::push::{Push, PushError};
 pub use self::report::as_text;
@@ -25,7 +25,7 @@ use super::upload::{AgentBody, SMALL_BODY_BYTES, Upload};
 use crate::buffer::Holder;
 use crate::guard::policy::{Ask, Verdict};
 use crate::json::{Json, Object};
-use crate::net::Unpacker;
+use crate::net::Unpacked;
 use crate::operations::git::{FETCH, Forge, GitPath, PUSH, RefCall, Service};
 use crate::shared::Unread;
 use crate::telemetry::label;
@@ -80,23 +80,24 @@ impl Call {
         body: impl AgentBody,
     ) -> Result<Reply, Refusal> {
         self.record.tool = PUSH.into();
-        let is_small = body.size_hint().upper().is_some_and(|size| size <= SMALL_BODY_BYTES);
-        let unpacker = Unpacker::from_headers(&request.head.headers)
+        // The server must get the bytes that the rules saw.
+        let (mut head, mut body) = (request.head.clone(), Unpacked::new(body));
+        let is_packed = body
+            .unpack(&head.headers)
             .map_err(|_| unreadable("its Content-Encoding is neither gzip nor deflate"))?;
-        let mut head = request.head.clone();
-        if unpacker.is_some() {
+        if is_packed {
             head.headers.remove(CONTENT_ENCODING);
             head.headers.remove(CONTENT_LENGTH);
         }
-        let (is_small, mut body) = (is_small && unpacker.is_none(), PushBody { body, unpacker });
+        let is_small = body.size_hint().upper().is_some_and(|size| size <= SMALL_BODY_BYTES);
 
         let (mut push, mut start, mut lease) = (Push::default(), BytesMut::new(), None);
         let holder = Holder::of(self.principal.key);
         self.record.start_waiting();
         while !push.read(&start).map_err(unreadable)? || is_small {
-            let chunk = timeout(READ_TIMEOUT, body.next()).await.map_err(unreadable)?;
-            match chunk.map_err(unreadable)? {
-                Some(chunk) => start.extend_from_slice(&chunk),
+            let frame = timeout(READ_TIMEOUT, body.frame()).await.map_err(unreadable)?;
+            match frame.transpose().map_err(unreadable)? {
+                Some(frame) => start.extend_from_slice(&frame.into_data().unwrap_or_default()),
                 None if push.is_complete() => break,
                 None => return Err(unreadable("it ends within its list of refs")),
             }
@@ -107,12 +108,15 @@ impl Call {
         if let Err((position, refusal)) = self.admit_push(request, repository, &push).await {
             // git reads the report only after it has sent the whole pack.
             self.record.start_waiting();
-            while let Ok(Some(Ok(_))) = timeout(READ_TIMEOUT, body.body.frame()).await {}
+            while let Ok(Some(Ok(_))) = timeout(READ_TIMEOUT, body.source.frame()).await {}
             return Err(refusal.worded(|_, reason| report::push_refused(&push, position, reason)));
         }
         let upload = match is_small {
             true => Upload::Whole(start.freeze(), lease),
-            false => body.into_upload(start.freeze()),
+            false => {
+                let start = stream::iter([Ok(Frame::data(start.freeze()))]);
+                Upload::stream(StreamBody::new(start.chain(BodyStream::new(body))), false)
+            }
         };
         let sent = self.send(&head, request.path, upload).await?;
         relay::begin(self, sent).await

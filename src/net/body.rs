@@ -2,25 +2,26 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http::{HeaderMap, Request, Response};
+use http::{Request, Response};
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
-use tower::BoxError;
 
 use super::pool::{ConnectionPool, InUse, ResponseLength, SendError};
-use super::unpack::{UnknownEncoding, Unpacker};
+use super::unpack::Unpacked;
 use crate::body;
 use crate::json::Encoded;
 
+/// What a server sends after the head of its response.
+pub type ResponseBody = Unpacked<PooledBody>;
+
 /// Reading it drives its connection, and dropping it early closes that connection.
-pub struct ResponseBody {
+pub struct PooledBody {
     /// Declared first, so that it is dropped before the connection is checked for reuse.
     incoming: Incoming,
     connection: InUse,
-    unpacker: Option<Box<Unpacker>>,
 }
 
 impl ConnectionPool {
@@ -45,50 +46,31 @@ impl ConnectionPool {
         length: ResponseLength,
     ) -> Result<Response<ResponseBody>, SendError> {
         let (response, connection) = self.send_raw(request, length).await?;
-        Ok(response.map(|incoming| ResponseBody { incoming, connection, unpacker: None }))
+        Ok(response.map(|incoming| Unpacked::new(PooledBody { incoming, connection })))
     }
 }
 
-impl ResponseBody {
-    /// Undoes the `Content-Encoding` in `headers` as the body is read.
-    pub fn unpack(&mut self, headers: &HeaderMap) -> Result<(), UnknownEncoding> {
-        Unpacker::from_headers(headers).map(|unpacker| self.unpacker = unpacker)
-    }
-}
-
-impl Body for ResponseBody {
+impl Body for PooledBody {
     type Data = Bytes;
-    type Error = BoxError;
+    type Error = hyper::Error;
 
     fn poll_frame(
         self: Pin<&mut Self>,
         task: &mut Context,
-    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let Self { incoming, connection, unpacker } = self.get_mut();
-        loop {
-            if let Some(unpacker) = unpacker.as_mut().filter(|it| !it.packed.is_empty()) {
-                return Poll::Ready(Some(Ok(Frame::data(unpacker.unpack_some()?))));
-            }
-            let mut next = |context: &mut Context| Pin::new(&mut *incoming).poll_frame(context);
-            let frame = ready!(match connection.driver() {
-                Some(driver) => driver.poll(task, next),
-                None => next(task),
-            });
-            match (frame.transpose()?, &mut *unpacker) {
-                (Some(frame), Some(it)) => it.packed = frame.into_data().unwrap_or_default(),
-                (None, Some(it)) => {
-                    return Poll::Ready(it.finish()?.map(|rest| Ok(Frame::data(rest))));
-                }
-                (frame, _) => return Poll::Ready(frame.map(Ok)),
-            }
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let Self { incoming, connection } = self.get_mut();
+        let mut next = |context: &mut Context| Pin::new(&mut *incoming).poll_frame(context);
+        match connection.driver() {
+            Some(driver) => driver.poll(task, next),
+            None => next(task),
         }
     }
 
     fn is_end_stream(&self) -> bool {
-        self.unpacker.is_none() && self.incoming.is_end_stream()
+        self.incoming.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
-        if self.unpacker.is_some() { SizeHint::default() } else { self.incoming.size_hint() }
+        self.incoming.size_hint()
     }
 }

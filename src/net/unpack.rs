@@ -2,16 +2,26 @@
 
 use std::io::{self, Write};
 use std::mem;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
 use flate2::write::{MultiGzDecoder, ZlibDecoder};
 use http::HeaderMap;
 use http::header::CONTENT_ENCODING;
+use http_body::{Body, Frame, SizeHint};
+use tower::BoxError;
+
+/// A body that passes as it is, until it is told to [`unpack`](Self::unpack).
+pub struct Unpacked<B> {
+    pub source: B,
+    unpacker: Option<Box<Unpacker>>,
+}
 
 /// The state of one compressed body.
-pub struct Unpacker {
+struct Unpacker {
     /// What has arrived and is not yet unpacked.
-    pub packed: Bytes,
+    packed: Bytes,
     decoder: Decoder,
     is_open: bool,
 }
@@ -28,9 +38,51 @@ enum Decoder {
 )]
 pub struct UnknownEncoding(String);
 
+impl<B> Unpacked<B> {
+    pub fn new(source: B) -> Self {
+        Self { source, unpacker: None }
+    }
+
+    /// Undoes the `Content-Encoding` in `headers` as the body is read. Returns whether there is one.
+    pub fn unpack(&mut self, headers: &HeaderMap) -> Result<bool, UnknownEncoding> {
+        self.unpacker = Unpacker::from_headers(headers)?;
+        Ok(self.unpacker.is_some())
+    }
+}
+
+impl<B: Body<Data = Bytes, Error = hyper::Error> + Unpin> Body for Unpacked<B> {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        task: &mut Context,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let Self { source, unpacker } = self.get_mut();
+        let Some(unpacker) = unpacker else {
+            return Pin::new(source).poll_frame(task).map_err(Into::into);
+        };
+        while unpacker.packed.is_empty() {
+            match ready!(Pin::new(&mut *source).poll_frame(task)) {
+                Some(frame) => unpacker.packed = frame?.into_data().unwrap_or_default(),
+                None => return Poll::Ready(unpacker.finish()?.map(|rest| Ok(Frame::data(rest)))),
+            }
+        }
+        Poll::Ready(Some(Ok(Frame::data(unpacker.unpack_some()?))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.unpacker.is_none() && self.source.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        if self.unpacker.is_some() { SizeHint::default() } else { self.source.size_hint() }
+    }
+}
+
 impl Unpacker {
     /// `None` if the body is not encoded.
-    pub fn from_headers(headers: &HeaderMap) -> Result<Option<Box<Self>>, UnknownEncoding> {
+    fn from_headers(headers: &HeaderMap) -> Result<Option<Box<Self>>, UnknownEncoding> {
         if !headers.contains_key(CONTENT_ENCODING) {
             return Ok(None);
         }
@@ -48,7 +100,7 @@ impl Unpacker {
     }
 
     /// One write unpacks only as much as the decoder's buffer holds, so the reader can stop at its limit.
-    pub fn unpack_some(&mut self) -> io::Result<Bytes> {
+    fn unpack_some(&mut self) -> io::Result<Bytes> {
         let writer: &mut dyn Write = match &mut self.decoder {
             Decoder::Gzip(it) => it,
             Decoder::Deflate(it) => it,
@@ -63,7 +115,7 @@ impl Unpacker {
     }
 
     /// What is left at the body's end. It fails if a gzip stream lacks its checksum.
-    pub fn finish(&mut self) -> io::Result<Option<Bytes>> {
+    fn finish(&mut self) -> io::Result<Option<Bytes>> {
         if !mem::take(&mut self.is_open) {
             return Ok(None);
         }

@@ -66,7 +66,8 @@ struct AgentAccess {
 }
 
 pub async fn list(arguments: ListArguments) -> anyhow::Result<()> {
-    let rows = rows(&arguments, false).await?;
+    let mut settings = Settings::load(Flags::default())?;
+    let rows = rows(&mut settings, &arguments, false).await?;
     if arguments.json {
         return Ok(output::print_json(&rows)?);
     }
@@ -83,7 +84,6 @@ pub async fn list(arguments: ListArguments) -> anyhow::Result<()> {
         ]);
     }
     output::print(table)?;
-    let settings = Settings::load(Flags::default())?;
     if let Some(path) =
         edit::user_file(&settings).ok().filter(|it| !it.exists() && !settings.config_given())
     {
@@ -99,17 +99,20 @@ pub async fn list(arguments: ListArguments) -> anyhow::Result<()> {
 }
 
 pub async fn inspect(arguments: ListArguments) -> anyhow::Result<()> {
-    let rows = rows(&arguments, true).await?;
+    let rows = rows(&mut Settings::load(Flags::default())?, &arguments, true).await?;
     if arguments.json {
         return Ok(output::print_json(&rows)?);
     }
     Ok(output::print(rows.iter().map(ServerSummary::paragraph).collect::<Vec<_>>().join("\n\n"))?)
 }
 
-async fn rows(arguments: &ListArguments, with_details: bool) -> anyhow::Result<Vec<ServerSummary>> {
-    let mut settings = Settings::load(Flags::default())?;
-    let store = Store::open_into(&mut settings).await?;
-    let config = load_and_warn(&settings)?;
+async fn rows(
+    settings: &mut Settings,
+    arguments: &ListArguments,
+    with_details: bool,
+) -> anyhow::Result<Vec<ServerSummary>> {
+    let store = Store::open_into(settings).await?;
+    let config = load_and_warn(settings)?;
     let id = arguments.name.as_ref().map(|name| config.resolve(name)).transpose()?;
 
     let mut rows = Vec::new();
