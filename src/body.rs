@@ -5,6 +5,7 @@ use std::task::{Context, Poll};
 
 use bytes::buf::Chain;
 use bytes::{Buf, Bytes};
+use futures_util::future::OptionFuture;
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt};
 use http::header::CONTENT_TYPE;
@@ -14,6 +15,11 @@ use http_body_util::Full;
 use tower::BoxError;
 
 pub const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
+
+const MAX_BATCHED_BYTES: u64 = 16 * 1024;
+
+/// hyper reads a connection's next request into the map of its last response.
+const HEADER_CAPACITY: usize = 12;
 
 /// Up to three buffers, which leave in one write without being copied together.
 pub type Data = Chain<Bytes, Chain<Bytes, Bytes>>;
@@ -39,6 +45,16 @@ pub fn at_hand(data: Data) -> Body {
 
 pub fn streamed(parts: impl Stream<Item = Result<Data, BoxError>> + Send + 'static) -> Body {
     Body::Streamed(parts.boxed())
+}
+
+impl Body {
+    /// Lets the other calls that are ready come as far as their own writes, which then follow each
+    /// other. Their reader is woken once and not for each, and the kernel's code stays in the cache.
+    /// A large body does not wait, because it would leave the cache meanwhile.
+    pub fn join_other_writes(&self) -> impl Future + use<> {
+        let is_small = http_body::Body::size_hint(self).lower() <= MAX_BATCHED_BYTES;
+        OptionFuture::from(is_small.then(tokio::task::yield_now))
+    }
 }
 
 impl http_body::Body for Body {
@@ -67,6 +83,7 @@ impl http_body::Body for Body {
 pub fn response<B>(status: StatusCode, content_type: &'static str, body: B) -> Response<B> {
     let mut response = Response::new(body);
     *response.status_mut() = status;
+    response.headers_mut().reserve(HEADER_CAPACITY);
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }

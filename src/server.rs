@@ -131,19 +131,23 @@ impl AgentPort {
         principal: Arc<Principal>,
         local: Option<&SocketAddr>,
     ) -> Result<Response, BoxError> {
-        match route {
+        let response = match route {
             Route::Mcp(endpoint) if Inbound::is_upgrade(&request) => {
-                Ok(self.mcp.upgrade(request, endpoint, principal)?)
+                self.mcp.upgrade(request, endpoint, principal)?
             }
             Route::Mcp(endpoint) => {
                 let (http::request::Parts { method, headers, .. }, body) = request.into_parts();
                 let request = AgentRequest { method, headers, endpoint, principal };
-                Ok(self.mcp.serve(request, body).await?)
+                self.mcp.serve(request, body).await?
             }
-            Route::Api => Ok(Box::pin(self.apis.serve(request, principal)).await),
-            Route::Tunnel => Ok(Box::pin(self.tunnels.serve(request, principal)).await.map(whole)),
-            Route::Whoami => self.whoami(&principal, local).into_response(),
+            Route::Api => Box::pin(self.apis.serve(request, principal)).await,
+            Route::Tunnel => Box::pin(self.tunnels.serve(request, principal)).await.map(whole),
+            Route::Whoami => self.whoami(&principal, local).into_response()?,
+        };
+        if self.shared.in_flight.calls.len() > 1 {
+            response.body().join_other_writes().await;
         }
+        Ok(response)
     }
 
     fn whoami(&self, principal: &Principal, local: Option<&SocketAddr>) -> Whoami {

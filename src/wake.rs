@@ -1,16 +1,20 @@
 //! A waker for one part of a task, so that the part is polled only when it has been woken itself.
 //!
 //! A task that is woken polls everything in it. A call is a deep stack of futures, and hyper wakes its
-//! own task once for each request, so that would run a call's code one more time for nothing.
+//! own task once for each request, so that would run a call's code one more time for nothing. The
+//! runtime would also wake an idle thread to take the task over.
 
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{Context, Poll, Wake, Waker, ready};
 
 use futures_util::task::AtomicWaker;
 use pin_project_lite::pin_project;
+
+/// After this many turns without a result, other tasks get theirs.
+const MAX_TURNS: usize = 16;
 
 /// A waker that notes that it was woken, and passes that on to the task which waits for it.
 pub struct WakeFlag {
@@ -67,8 +71,21 @@ impl WakeFlag {
         self.state.is_woken.swap(false, SeqCst)
     }
 
+    /// Repeats `turn`, which takes the flag, for as long as it wakes the flag again. Only a later wake
+    /// reaches `task`.
+    pub fn poll_turns<T>(&self, task: &Context, mut turn: impl FnMut() -> Poll<T>) -> Poll<T> {
+        for _ in 0..MAX_TURNS {
+            if let Poll::Ready(value) = turn() {
+                return Poll::Ready(value);
+            }
+            ready!(self.poll_woken(task));
+        }
+        task.waker().wake_by_ref();
+        Poll::Pending
+    }
+
     /// Ready if the flag is woken. Otherwise its next wake reaches `task`.
-    pub fn poll_woken(&self, task: &Context) -> Poll<()> {
+    fn poll_woken(&self, task: &Context) -> Poll<()> {
         if !self.state.is_woken.load(SeqCst) {
             self.state.waiting_task.register(task.waker());
         }
@@ -80,17 +97,11 @@ impl<F: Future> Future for WhenWoken<'_, F> {
     type Output = F::Output;
 
     fn poll(self: Pin<&mut Self>, task: &mut Context) -> Poll<F::Output> {
-        let this = self.project();
-        if this.flag.take() {
-            let polled = this.future.poll(&mut this.flag.context());
-            if polled.is_ready() {
-                return polled;
-            }
-        }
-        if this.flag.poll_woken(task).is_ready() {
-            task.waker().wake_by_ref();
-        }
-        Poll::Pending
+        let mut this = self.project();
+        this.flag.poll_turns(task, || match this.flag.take() {
+            true => this.future.as_mut().poll(&mut this.flag.context()),
+            false => Poll::Pending,
+        })
     }
 }
 
@@ -122,5 +133,21 @@ mod tests {
         waker.borrow().wake_by_ref();
         assert!(task.take());
         assert_eq!([poll(), poll()], [2, 2]);
+    }
+
+    #[test]
+    fn a_future_that_wakes_itself_reaches_the_task_only_after_many_turns() {
+        for (wakes, reaches_task) in [(1, false), (MAX_TURNS, true)] {
+            let (task, flag, polls) = (WakeFlag::default(), WakeFlag::default(), Cell::new(0));
+            let future = pin!(flag.watch(poll_fn(|context| {
+                if polls.replace(polls.get() + 1) < wakes {
+                    context.waker().wake_by_ref();
+                }
+                Poll::<()>::Pending
+            })));
+            task.take();
+            assert!(future.poll(&mut task.context()).is_pending());
+            assert_eq!((polls.get(), task.take()), (MAX_TURNS.min(wakes + 1), reaches_task));
+        }
     }
 }

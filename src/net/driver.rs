@@ -4,15 +4,12 @@
 //! would wake the task that is already running, and the runtime would poll it once more for nothing.
 //! So both get a waker that only reaches the task while the task waits.
 
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use crate::wake::WakeFlag;
-
-/// After this many turns without a result, other tasks get theirs.
-const MAX_TURNS: usize = 16;
 
 /// A connection's future, and the waker that it is polled with.
 pub struct Driver {
@@ -32,22 +29,20 @@ impl Driver {
         task: &Context,
         mut wanted: impl FnMut(&mut Context) -> Poll<T>,
     ) -> Poll<T> {
-        for _ in 0..MAX_TURNS {
-            self.turn();
-            if let Poll::Ready(value) = wanted(&mut self.flag.context()) {
-                return Poll::Ready(value);
-            }
-            ready!(self.flag.poll_woken(task));
-        }
-        task.waker().wake_by_ref();
-        Poll::Pending
+        self.flag.poll_turns(task, || {
+            turn(&mut self.connection, &self.flag);
+            wanted(&mut self.flag.context())
+        })
     }
 
     /// Lets the connection do what it can do now.
     pub fn turn(&mut self) {
-        if self.flag.take() {
-            let mut context = self.flag.context();
-            self.connection.take_if(|connection| connection.poll_unpin(&mut context).is_ready());
-        }
+        turn(&mut self.connection, &self.flag);
+    }
+}
+
+fn turn(connection: &mut Option<BoxFuture<()>>, flag: &WakeFlag) {
+    if flag.take() {
+        connection.take_if(|connection| connection.poll_unpin(&mut flag.context()).is_ready());
     }
 }

@@ -99,7 +99,11 @@ impl ConnectionPool {
         length: ResponseLength,
     ) -> Result<(Response<Incoming>, InUse), SendError> {
         request.headers_mut().entry(USER_AGENT).or_insert(HeaderValue::from_static(PRODUCT));
-        let target = std::mem::take(request.uri_mut());
+        let (target, pool) = (std::mem::take(request.uri_mut()), self.clone());
+        // The pool's owner holds one reference, and each request that is under way another.
+        if Arc::strong_count(&pool) > 2 {
+            request.body().join_other_writes().await;
+        }
         loop {
             let idle = self.take(&target, length);
             let is_new = idle.is_none();
@@ -109,7 +113,6 @@ impl ConnectionPool {
             };
             let mut error = match connection.send(request, &target).await {
                 Ok(response) => {
-                    let pool = self.clone();
                     return Ok((response, InUse { connection: Some(connection), pool }));
                 }
                 Err(error) => error,

@@ -132,11 +132,12 @@ impl Connections {
             }
             has_key
         };
-        let (flag, ending) = (WakeFlag::default(), self.closing.run_until_cancelled(unused));
+        let (flags, ending) =
+            (<[WakeFlag; 2]>::default(), self.closing.run_until_cancelled(unused));
         let may_finish = tokio::select! {
             biased;
-            _ = &mut connection => false,
-            has_key = flag.watch(ending) => has_key.unwrap_or(true),
+            _ = flags[0].watch(&mut connection) => false,
+            has_key = flags[1].watch(ending) => has_key.unwrap_or(true),
         };
         if may_finish {
             connection.as_mut().graceful_shutdown();
