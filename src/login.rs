@@ -4,8 +4,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 /// What follows `scheme` in `value`, if that is its scheme.
 pub fn after<'a>(scheme: &str, value: &'a str) -> Option<&'a str> {
-    let (own, rest) = value.split_once(' ').unwrap_or((value, ""));
-    own.eq_ignore_ascii_case(scheme).then(|| rest.trim_ascii())
+    let (own, rest) = value.split_at_checked(scheme.len())?;
+    let is_whole_word = rest.is_empty() || rest.starts_with(' ');
+    (is_whole_word && own.eq_ignore_ascii_case(scheme)).then(|| rest.trim_ascii())
 }
 
 /// The key in a `Basic` login.

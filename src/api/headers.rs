@@ -2,6 +2,7 @@
 
 use http::header::{ACCEPT_ENCODING, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName, HeaderValue};
+use memchr::memchr2;
 
 use super::keys::KEY_HEADERS;
 use crate::secret::Redactor;
@@ -26,8 +27,8 @@ pub fn find_override(headers: &HeaderMap) -> Option<&HeaderName> {
 /// The media type in `Content-Type`, and its parameters.
 pub fn media_type(headers: &HeaderMap) -> (&str, &str) {
     let value = headers.get(CONTENT_TYPE).and_then(|it| it.to_str().ok()).unwrap_or_default();
-    let (kind, parameters) = value.split_once([';', ',']).unwrap_or((value, ""));
-    (kind.trim_ascii(), parameters.trim_ascii())
+    let (kind, rest) = value.split_at(memchr2(b';', b',', value.as_bytes()).unwrap_or(value.len()));
+    (kind.trim_ascii(), rest.get(1..).unwrap_or_default().trim_ascii())
 }
 
 /// The agent's headers without its credentials, and with the API's `own` in place of any of their names.

@@ -5,17 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use jiff::Timestamp;
+use jiff::fmt::temporal::DateTimePrinter;
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use tracing::warn;
 
-use super::api::ApiRecord;
-use super::checked::Checked;
 use super::metrics::Metrics;
-use super::record::{CallRecord, Outcome, RunId, milliseconds};
+use super::record::{CallRecord, milliseconds};
 use super::settings::resource_attributes;
 use super::spool::Spool;
-use super::traffic::TunnelRecord;
 use crate::secret::redact_json;
 
 /// Of longer arguments or results, this much is recorded.
@@ -39,44 +37,8 @@ pub struct Audit {
 )]
 pub struct AuditStalled;
 
-#[derive(Serialize)]
-struct Line<'a> {
-    time: Timestamp,
-    agent: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    subject: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pod: Option<&'a str>,
-    run: RunId,
-    server: &'a str,
-    method: &'a str,
-    tool: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    prompt: Option<&'a str>,
-    #[serde(flatten)]
-    tunnel: Option<&'a TunnelRecord>,
-    #[serde(flatten)]
-    api: Option<&'a ApiRecord>,
-    outcome: Outcome,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    error_code: Option<i64>,
-    duration_ms: f64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    call_id: Option<String>,
-    trace_id: Option<String>,
-    rule: Option<&'a str>,
-    #[serde(skip_serializing_if = "Checked::is_empty")]
-    checked: &'a Checked,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    confirmed: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    approved_by: Option<&'a str>,
-    resource: &'a RawValue,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    arguments: Option<Payload>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    result: Option<Payload>,
-}
+/// A JSON object that is being written. Its names need no escapes, so writing them is only a copy.
+struct Line<'a>(&'a mut Vec<u8>);
 
 impl Audit {
     pub fn start(
@@ -104,36 +66,36 @@ impl Audit {
     }
 
     pub fn write(&self, call: &CallRecord) {
-        let line = Line {
-            time: Timestamp::now(),
-            agent: &call.agent,
-            subject: call.subject.as_deref(),
-            pod: call.pod.as_deref(),
-            run: call.run,
-            server: &call.server,
-            method: call.method,
-            tool: &call.named_tool(),
-            prompt: call.prompt.as_deref(),
-            tunnel: call.tunnel.as_deref(),
-            api: call.api.as_deref(),
-            outcome: call.outcome,
-            error_code: call.error_code,
-            duration_ms: milliseconds(call.duration),
-            call_id: call.call_id.map(|id| format!("{id:016x}")),
-            trace_id: call.trace_id.map(|id| id.to_string()),
-            rule: call.rule.as_deref(),
-            checked: &call.checked,
-            confirmed: call.approved_by.is_some(),
-            approved_by: call.approved_by,
-            resource: &self.resource,
-            arguments: call.arguments.as_ref().map(|json| Payload::new(json.text().as_bytes())),
-            result: call.result.as_ref().map(|json| Payload::new(json.text().as_bytes())),
-        };
+        let [arguments, result] = [&call.arguments, &call.result]
+            .map(|json| json.as_ref().map(|json| Payload::new(json.text().as_bytes())));
+        let (time, tool) = (Timestamp::now(), call.named_tool());
         // A call that was admitted always keeps its line. There are only as many as may be in flight.
         let max_backlog = if call.was_admitted { usize::MAX } else { 2 * MAX_BACKLOG };
         self.spool.push(max_backlog, |lines| {
-            serde_json::to_writer(&mut *lines, &line)?;
-            lines.write_all(b"\n")
+            let mut line = Line::start(lines, time)?;
+            line.field("agent", &*call.agent)?;
+            line.optional("subject", call.subject.as_deref())?;
+            line.optional("pod", call.pod.as_deref())?;
+            line.field("run", call.run)?;
+            line.field("server", &*call.server)?;
+            line.field("method", call.method)?;
+            line.field("tool", &*tool)?;
+            line.optional("prompt", call.prompt.as_deref())?;
+            line.fields_of(call.tunnel.as_deref())?;
+            line.fields_of(call.api.as_deref())?;
+            line.field("outcome", call.outcome.as_str())?;
+            line.optional("error_code", call.error_code)?;
+            line.field("duration_ms", milliseconds(call.duration))?;
+            line.optional("call_id", call.call_id.map(|id| format!("{id:016x}")))?;
+            line.field("trace_id", call.trace_id.map(|id| id.to_string()))?;
+            line.field("rule", call.rule.as_deref())?;
+            line.optional("checked", Some(&call.checked).filter(|it| !it.is_empty()))?;
+            line.optional("confirmed", call.approved_by.map(|_| true))?;
+            line.optional("approved_by", call.approved_by)?;
+            line.field("resource", &self.resource)?;
+            line.optional("arguments", arguments)?;
+            line.optional("result", result)?;
+            lines.write_all(b"}\n")
         });
     }
 
@@ -145,6 +107,40 @@ impl Audit {
     /// Blocks until every line is written.
     pub fn finish(&self) {
         self.spool.finish();
+    }
+}
+
+impl<'a> Line<'a> {
+    fn start(text: &'a mut Vec<u8>, time: Timestamp) -> io::Result<Self> {
+        text.extend(br#"{"time":""#);
+        DateTimePrinter::new().print_timestamp(&time, &mut *text).map_err(io::Error::other)?;
+        text.push(b'"');
+        Ok(Self(text))
+    }
+
+    #[inline]
+    fn field(&mut self, name: &'static str, value: impl Serialize) -> io::Result<()> {
+        for piece in [",\"", name, "\":"] {
+            self.0.extend(piece.as_bytes());
+        }
+        Ok(serde_json::to_writer(&mut *self.0, &value)?)
+    }
+
+    fn optional(&mut self, name: &'static str, value: Option<impl Serialize>) -> io::Result<()> {
+        value.map_or(Ok(()), |value| self.field(name, value))
+    }
+
+    /// Adds the fields of a struct, without its braces.
+    fn fields_of(&mut self, record: Option<&impl Serialize>) -> io::Result<()> {
+        let Some(record) = record else { return Ok(()) };
+        let start = self.0.len();
+        serde_json::to_writer(&mut *self.0, record)?;
+        self.0.pop();
+        match &mut self.0[start..] {
+            [brace, _, ..] => *brace = b',',
+            _ => self.0.truncate(start),
+        }
+        Ok(())
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! They are `tracing` spans, which are disabled while export is off.
 
+use http::{HeaderMap, HeaderName, HeaderValue};
 use opentelemetry::propagation::{Extractor, Injector, TextMapPropagator};
 use opentelemetry::trace::{SpanRef, Status, TraceContextExt};
 use opentelemetry::{Context, KeyValue};
@@ -18,6 +19,9 @@ pub const SPAN_TARGET: &str = module_path!();
 /// Twice what W3C Trace Context asks to be passed on.
 const MAX_FIELD_BYTES: usize = 1024;
 
+static TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
+static TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
+
 /// The two fields of W3C Trace Context. They are safe to put in a header.
 #[derive(Debug, Default, PartialEq)]
 pub struct TraceContext {
@@ -26,9 +30,19 @@ pub struct TraceContext {
 }
 
 impl TraceContext {
-    pub fn from_headers(headers: &http::HeaderMap) -> Option<Self> {
+    pub fn from_headers(headers: &HeaderMap) -> Option<Self> {
         let field = |name| headers.get(name)?.to_str().ok();
-        Self::parse(field("traceparent")?, field("tracestate"))
+        Self::parse(field(&TRACEPARENT)?, field(&TRACESTATE))
+    }
+
+    pub fn add_to(&self, headers: &mut HeaderMap) {
+        let fields =
+            [(&TRACEPARENT, Some(&self.traceparent)), (&TRACESTATE, self.tracestate.as_ref())];
+        for (name, value) in fields {
+            if let Some(Ok(value)) = value.map(HeaderValue::try_from) {
+                headers.insert(name, value);
+            }
+        }
     }
 
     /// The agent's context as it was spelled, unless it is malformed.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytestring::ByteString;
+use futures_util::future::Either;
 use futures_util::stream::{self, Abortable};
 use futures_util::{Stream, StreamExt};
 use http::StatusCode;
@@ -37,7 +38,7 @@ pub struct Relay {
 }
 
 struct Running {
-    events: Abortable<Reply>,
+    events: Either<Abortable<Reply>, Reply>,
     /// Over HTTP, only a legacy agent has a session.
     cancel_guard: Option<CancelGuard>,
     _slot: TaskTrackerToken,
@@ -112,8 +113,13 @@ impl Relay {
         session: Option<Arc<AgentSession>>,
         slot: TaskTrackerToken,
     ) -> Self {
-        let (events, abort) = stream::abortable(reply);
-        let cancel_guard = session.map(|session| session.register(self.id.clone(), abort));
+        let (events, cancel_guard) = match session {
+            Some(session) => {
+                let (events, abort) = stream::abortable(reply);
+                (events.left_stream(), Some(session.register(self.id.clone(), abort)))
+            }
+            None => (reply.right_stream(), None),
+        };
         self.running = Some(Running { events, cancel_guard, _slot: slot });
         self
     }

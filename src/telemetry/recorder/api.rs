@@ -52,10 +52,8 @@ impl Recorder {
     pub fn start_sending(&mut self, headers: &mut HeaderMap) {
         let span =
             info_span!(target: SPAN_TARGET, parent: &self.span, "send", otel.kind = "client");
-        if !span.is_disabled()
-            && let Ok(context) = TraceContext::of(&span).traceparent.try_into()
-        {
-            headers.insert("traceparent", context);
+        if !span.is_disabled() {
+            TraceContext::of(&span).add_to(headers);
         }
         let in_flight = self.telemetry.metrics.start_sending(&self.record.server);
         self.api().sending = Some(Sending { span, in_flight });

@@ -147,26 +147,17 @@ impl HttpTransport {
     }
 
     async fn post(&self, post: &Post) -> Result<Response<ResponseBody>, Fault> {
-        let add_headers =
-            |headers: &mut HeaderMap| {
-                headers.insert(CONTENT_TYPE, JSON);
-                headers.insert(ACCEPT, JSON_OR_EVENTS);
-                if let Some(mirror) = &post.mirror {
-                    headers.insert(headers::VERSION, MODERN_VERSION);
-                    mirror.add_to(headers);
-                } else {
-                    self.add_session(headers);
-                }
-                if let Some(TraceContext { traceparent, tracestate }) = &post.trace {
-                    let fields = [
-                        (headers::TRACEPARENT, Some(traceparent)),
-                        (headers::TRACESTATE, tracestate.as_ref()),
-                    ];
-                    headers.extend(fields.into_iter().filter_map(|(name, value)| {
-                        Some((name, value?.parse::<HeaderValue>().ok()?))
-                    }));
-                }
-            };
+        let add_headers = |headers: &mut HeaderMap| {
+            headers.insert(CONTENT_TYPE, JSON);
+            headers.insert(ACCEPT, JSON_OR_EVENTS);
+            if let Some(mirror) = &post.mirror {
+                headers.insert(headers::VERSION, MODERN_VERSION);
+                mirror.add_to(headers);
+            } else {
+                self.add_session(headers);
+            }
+            post.trace.iter().for_each(|trace| trace.add_to(headers));
+        };
         self.client.send(http::Method::POST, &post.body, post.length, add_headers).await
     }
 
