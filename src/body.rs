@@ -16,9 +16,10 @@ use tower::BoxError;
 
 pub const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
+/// A larger body would leave the CPU's cache while it waits.
 const MAX_BATCHED_BYTES: u64 = 16 * 1024;
 
-/// hyper reads a connection's next request into the map of its last response.
+/// hyper reads the next request into the map of the last response, so that gets room for a request's headers.
 const HEADER_CAPACITY: usize = 12;
 
 /// Up to three buffers, which leave in one write without being copied together.
@@ -48,10 +49,9 @@ pub fn streamed(parts: impl Stream<Item = Result<Data, BoxError>> + Send + 'stat
 }
 
 impl Body {
-    /// Lets the other calls that are ready come as far as their own writes, which then follow each
-    /// other. Their reader is woken once and not for each, and the kernel's code stays in the cache.
-    /// A large body does not wait, because it would leave the cache meanwhile.
-    pub fn join_other_writes(&self) -> impl Future + use<> {
+    /// Yields once before this is written, so that the calls that are ready write back to back and their
+    /// peer wakes once. A body that is known to be large does not wait.
+    pub fn yield_to_batch_writes(&self) -> impl Future + use<> {
         let is_small = http_body::Body::size_hint(self).lower() <= MAX_BATCHED_BYTES;
         OptionFuture::from(is_small.then(tokio::task::yield_now))
     }

@@ -144,8 +144,9 @@ impl AgentPort {
             Route::Tunnel => Box::pin(self.tunnels.serve(request, principal)).await.map(whole),
             Route::Whoami => self.whoami(&principal, local).into_response()?,
         };
+        // A lone call has nobody to wait for, and its stream still counts as in flight.
         if self.shared.in_flight.calls.len() > 1 {
-            response.body().join_other_writes().await;
+            response.body().yield_to_batch_writes().await;
         }
         Ok(response)
     }

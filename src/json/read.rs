@@ -18,18 +18,18 @@ const MAX_ITEMS: usize = 100_000;
 type Levels<'a> = &'a [&'a [&'a str]];
 
 pub fn object(text: &ByteString, levels: Levels) -> Result<Object, Malformed> {
-    let mut room = MAX_MEMBERS;
+    let mut remaining = MAX_MEMBERS;
     let object = Reader::read_all(text, |reader| match reader.peek() {
-        Some(b'{') => members(reader, text, levels, &mut room).map(Some),
+        Some(b'{') => members(reader, text, levels, &mut remaining).map(Some),
         _ => reader.value().map(|_| None),
     });
     object?.ok_or_else(|| Malformed::Shape("it is not an object".into()))
 }
 
 pub fn items(text: &ByteString) -> Option<Vec<Json>> {
-    let (mut items, mut room) = (Vec::new(), MAX_ITEMS);
+    let (mut items, mut remaining) = (Vec::new(), MAX_ITEMS);
     let item = |reader: &mut Reader| {
-        take_one(&mut room)?;
+        count_down(&mut remaining)?;
         reader.value().map(|item| items.push(Json::from_valid(text.slice_ref(item))))
     };
     Reader::read_all(text, |reader| reader.items(item)).ok().map(|()| items)
@@ -48,19 +48,19 @@ pub fn split_levels<'a>(levels: Levels<'a>) -> (&'a [&'a str], Levels<'a>) {
     levels.split_first().map_or((&[], &[]), |(here, below)| (here, below))
 }
 
-/// The object at which `reader` stands in `text`. `room` is how many more members may be kept.
+/// The object at which `reader` stands in `text`. `remaining` is how many more members may be kept.
 fn members(
     reader: &mut Reader,
     text: &ByteString,
     levels: Levels,
-    room: &mut usize,
+    remaining: &mut usize,
 ) -> Result<Object, Malformed> {
     let (to_open, below) = split_levels(levels);
     let mut found = Vec::with_capacity(5);
     reader.members(|reader, name| {
-        take_one(room)?;
+        count_down(remaining)?;
         let value = if reader.peek() == Some(b'{') && to_open.contains(&&*name) {
-            members(reader, text, below, room)?.into()
+            members(reader, text, below, remaining)?.into()
         } else {
             Json::from_valid(text.slice_ref(reader.value()?))
         };
@@ -70,9 +70,9 @@ fn members(
     Ok(Object(found))
 }
 
-fn take_one(room: &mut usize) -> Result<(), Malformed> {
+fn count_down(remaining: &mut usize) -> Result<(), Malformed> {
     let too_many = || Malformed::Shape(format!("it has over {MAX_MEMBERS} members"));
-    room.checked_sub(1).map(|less| *room = less).ok_or_else(too_many)
+    remaining.checked_sub(1).map(|less| *remaining = less).ok_or_else(too_many)
 }
 
 #[cfg(test)]

@@ -100,9 +100,9 @@ impl ConnectionPool {
     ) -> Result<(Response<Incoming>, InUse), SendError> {
         request.headers_mut().entry(USER_AGENT).or_insert(HeaderValue::from_static(PRODUCT));
         let (target, pool) = (std::mem::take(request.uri_mut()), self.clone());
-        // The pool's owner holds one reference, and each request that is under way another.
-        if Arc::strong_count(&pool) > 2 {
-            request.body().join_other_writes().await;
+        // One reference is the owner's, one this request's, and one may be a listening stream's.
+        if Arc::strong_count(&pool) > 3 {
+            request.body().yield_to_batch_writes().await;
         }
         loop {
             let idle = self.take(&target, length);

@@ -113,10 +113,9 @@ impl Shape {
     fn check(&self, reader: &mut Reader, depth: usize) -> Result<(), Malformed> {
         let unfit = || Malformed::Shape("it runs at the provider".into());
         match (self, reader.peek()) {
+            (Any, _) | (_, Some(b'n')) | (Members(_), Some(b'"')) => reader.value().map(drop),
             // The input of an embedding may be a list of token numbers.
-            (Any, _) | (_, Some(b'n')) | (Members(_), Some(b'"' | b'0'..=b'9')) => {
-                reader.value().map(drop)
-            }
+            (Members(_), Some(b'0'..=b'9')) => reader.value().map(drop),
             (Text(allows), Some(b'"')) => allows(&reader.string()?).then_some(()).ok_or_else(unfit),
             _ if depth == MAX_DEPTH => Err(unfit()),
             (_, Some(b'[')) => reader.items(|reader| self.check(reader, depth + 1)),

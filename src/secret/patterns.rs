@@ -158,7 +158,7 @@ impl WordIndex {
     /// The first sample from `position` on whose bit is set. A clean reply spends its time here.
     #[inline(never)]
     fn next_sample(&self, text: &[u8], mut position: usize) -> Option<(usize, u64)> {
-        // Knowing these two bounds, the compiler checks no index within a block.
+        // Told that the stride is small and that there are bits, the compiler checks no index in a block.
         let stride = self.stride.min(MAX_STRIDE);
         let bits = Some(&self.bits[..]).filter(|bits| !bits.is_empty())?;
         let is_set = |word: &[u8; WORD]| {

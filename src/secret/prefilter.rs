@@ -9,6 +9,8 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
+use memchr::{memchr, memmem::Finder};
+
 use super::base64;
 use super::escapes::{Encoding, Escape};
 use super::patterns::Patterns;
@@ -16,10 +18,11 @@ use super::patterns::Patterns;
 /// A shorter part of a secret, or of its base64, would turn up in too many texts.
 const MIN_PART: usize = 8;
 
-/// How each escape that can hide an anchor begins.
-static ESCAPE_STARTS: LazyLock<Patterns> = LazyLock::new(|| {
-    Patterns::new([r"\u00", "%25", "%3", "%4", "%5", "%6", "%7"].map(Into::into).into())
-});
+static ASCII_ESCAPE: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(r"\u00"));
+
+/// How each percent escape that can hide an anchor begins. Binary data has too many bare `%` to stop at.
+static PERCENT_ESCAPES: LazyLock<Patterns> =
+    LazyLock::new(|| Patterns::new(["%25", "%3", "%4", "%5", "%6", "%7"].map(Into::into).into()));
 
 /// The anchors of a set of secrets.
 pub(super) struct Prefilter {
@@ -80,10 +83,11 @@ fn may_hide_anchor(text: &[u8]) -> bool {
     let hides = |escape: Escape| {
         matches!(escape.decoded(), [b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' | b'\\' | b'%'])
     };
-    ESCAPE_STARTS.any(text, |_, start| {
-        let encoding = if text[start] == b'%' { Encoding::Percent } else { Encoding::Json };
-        encoding.escape_at(text, start).is_some_and(hides)
-    })
+    let mut json = ASCII_ESCAPE.find_iter(text).filter_map(|at| Encoding::Json.escape_at(text, at));
+    let has_percent_escape = |text| {
+        PERCENT_ESCAPES.any(text, |_, at| Encoding::Percent.escape_at(text, at).is_some_and(hides))
+    };
+    json.any(hides) || memchr(b'%', text).is_some_and(|first| has_percent_escape(&text[first..]))
 }
 
 #[cfg(test)]

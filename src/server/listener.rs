@@ -132,12 +132,13 @@ impl Connections {
             }
             has_key
         };
-        let (flags, ending) =
-            (<[WakeFlag; 2]>::default(), self.closing.run_until_cancelled(unused));
+        let ending = self.closing.run_until_cancelled(unused);
+        // hyper wakes itself for each request, and the runtime would wake another thread for that.
+        let (connection_flag, ending_flag) = (WakeFlag::default(), WakeFlag::default());
         let may_finish = tokio::select! {
             biased;
-            _ = flags[0].watch(&mut connection) => false,
-            has_key = flags[1].watch(ending) => has_key.unwrap_or(true),
+            _ = connection_flag.watch(&mut connection) => false,
+            has_key = ending_flag.watch(ending) => has_key.unwrap_or(true),
         };
         if may_finish {
             connection.as_mut().graceful_shutdown();

@@ -1,13 +1,17 @@
 //! GitHub's description of a private repository holds a token that clones it. The agent must not get that.
 
+use std::sync::LazyLock;
+
 use bytes::Bytes;
-use memchr::memmem;
+use memchr::memmem::Finder;
 
 /// A GraphQL query could give the token any name, so one that asks for it is refused.
 pub(super) const GRAPHQL_FIELD: &str = "tempCloneToken";
 
 /// Inside a JSON string, the quotes would be escaped.
 const REST_MEMBER: &[u8] = br#""temp_clone_token""#;
+
+static FINDER: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(REST_MEMBER));
 
 /// Writes `*` over the token in a JSON reply that passes in chunks.
 #[derive(Clone, Copy)]
@@ -45,7 +49,7 @@ impl CloneTokenMask {
                 // The name may also begin in the last bytes, and end in the next chunk.
                 let rest = &chunk[at..];
                 let last_bytes = rest.len().saturating_sub(REST_MEMBER.len());
-                at += memmem::find(rest, REST_MEMBER).unwrap_or(last_bytes);
+                at += FINDER.find(rest).unwrap_or(last_bytes);
             }
         }
         masked.map_or(chunk, Bytes::from)

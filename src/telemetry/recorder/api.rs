@@ -53,7 +53,8 @@ impl Recorder {
         let span =
             info_span!(target: SPAN_TARGET, parent: &self.span, "send", otel.kind = "client");
         if !span.is_disabled() {
-            TraceContext::of(&span).add_to(headers);
+            // The agent's own `tracestate` passes as it was sent.
+            TraceContext { tracestate: None, ..TraceContext::of(&span) }.add_to(headers);
         }
         let in_flight = self.telemetry.metrics.start_sending(&self.record.server);
         self.api().sending = Some(Sending { span, in_flight });

@@ -64,6 +64,7 @@ async fn a_models_usage_is_in_the_metrics_and_in_both_spans() {
     let request =
         with_key(&sidecar, "POST anthropic/v1/messages").header("content-type", "application/json");
     let request = request.header("traceparent", format!("00-{TRACE}-b7ad6b7169203331-01"));
+    let request = request.header("tracestate", "a=1, b=2").header("tracestate", "c=3");
     send(&sidecar, request, r#"{"model":"small","system":"private"}"#).await.passed();
 
     for (kind, tokens) in [("input", 70.0), ("output", 5.0)] {
@@ -78,6 +79,7 @@ async fn a_models_usage_is_in_the_metrics_and_in_both_spans() {
     let sent = collector.span(SpanKind::Client, "POST messages").await;
     assert_eq!((&*served.trace_id, &sent.parent_id), (TRACE, &served.id));
     assert_eq!(server.last().headers["traceparent"], format!("00-{TRACE}-{}-01", sent.id));
+    assert!(server.last().headers.get_all("tracestate").iter().eq(["a=1, b=2", "c=3"]));
     for span in [served, sent] {
         span.assert_has(&[
             ("http.response.status_code", "200"),

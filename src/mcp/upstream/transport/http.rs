@@ -156,7 +156,9 @@ impl HttpTransport {
             } else {
                 self.add_session(headers);
             }
-            post.trace.iter().for_each(|trace| trace.add_to(headers));
+            if let Some(trace) = &post.trace {
+                trace.add_to(headers);
+            }
         };
         self.client.send(http::Method::POST, &post.body, post.length, add_headers).await
     }
