@@ -14,6 +14,8 @@ use http_body::{Frame, SizeHint};
 use http_body_util::Full;
 use tower::BoxError;
 
+use crate::wake;
+
 pub const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
 /// A larger body would leave the CPU's cache while it waits.
@@ -53,7 +55,7 @@ impl Body {
     /// peer wakes once. A body that is known to be large does not wait.
     pub fn yield_to_batch_writes(&self) -> impl Future + use<> {
         let is_small = http_body::Body::size_hint(self).lower() <= MAX_BATCHED_BYTES;
-        OptionFuture::from(is_small.then(tokio::task::yield_now))
+        OptionFuture::from(is_small.then(wake::requeue))
     }
 }
 

@@ -72,7 +72,7 @@ impl AgentPort {
                 let (key_seen, flag) = (KeySeen::default(), WakeFlag::default());
                 let local = socket.local_addr().ok();
                 let stack = port.stack(&key_seen, &flag, local.as_ref());
-                port.connections.serve(socket, stack, &key_seen).await;
+                port.connections.serve(socket, stack, &key_seen, &port.shared.in_flight).await;
             }
         });
     }
@@ -144,8 +144,7 @@ impl AgentPort {
             Route::Tunnel => Box::pin(self.tunnels.serve(request, principal)).await.map(whole),
             Route::Whoami => self.whoami(&principal, local).into_response()?,
         };
-        // A lone call has nobody to wait for, and its stream still counts as in flight.
-        if self.shared.in_flight.calls.len() > 1 {
+        if self.shared.in_flight.has_several_calls() {
             response.body().yield_to_batch_writes().await;
         }
         Ok(response)

@@ -1,9 +1,10 @@
 //! A waker for one part of a task, so that the part is polled only when it has been woken itself.
 //!
 //! A task that is woken polls everything in it. A call is a deep stack of futures, and hyper wakes its
-//! own task once for each request, so that would run a call's code one more time for nothing. The
-//! runtime would also wake an idle thread to take the task over.
+//! own task once for each request, so that would run a call's code one more time for nothing.
 
+use std::future::poll_fn;
+use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -97,18 +98,37 @@ impl<F: Future> Future for WhenWoken<'_, F> {
     type Output = F::Output;
 
     fn poll(self: Pin<&mut Self>, task: &mut Context) -> Poll<F::Output> {
-        let mut this = self.project();
-        this.flag.poll_turns(task, || match this.flag.take() {
-            true => this.future.as_mut().poll(&mut this.flag.context()),
-            false => Poll::Pending,
-        })
+        let this = self.project();
+        if this.flag.take() {
+            let polled = this.future.poll(&mut this.flag.context());
+            if polled.is_ready() {
+                return polled;
+            }
+        }
+        if this.flag.poll_woken(task).is_ready() {
+            task.waker().wake_by_ref();
+        }
+        Poll::Pending
     }
+}
+
+/// Goes to the back of the runtime's queue. tokio's `yield_now` would also poll the sockets, and let new
+/// work go first.
+pub async fn requeue() {
+    let mut has_waited = false;
+    poll_fn(|task| {
+        if mem::replace(&mut has_waited, true) {
+            return Poll::Ready(());
+        }
+        task.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 #[cfg(test)]
 mod tests {
     use std::cell::{Cell, RefCell};
-    use std::future::poll_fn;
     use std::pin::pin;
 
     use super::*;
@@ -136,17 +156,18 @@ mod tests {
     }
 
     #[test]
-    fn a_future_that_wakes_itself_reaches_the_task_only_after_many_turns() {
+    fn work_that_wakes_itself_reaches_the_task_only_after_many_turns() {
         for (wakes, reaches_task) in [(1, false), (MAX_TURNS, true)] {
             let (task, flag, polls) = (WakeFlag::default(), WakeFlag::default(), Cell::new(0));
-            let future = pin!(flag.watch(poll_fn(|context| {
+            let turn = || {
+                flag.take();
                 if polls.replace(polls.get() + 1) < wakes {
-                    context.waker().wake_by_ref();
+                    flag.context().waker().wake_by_ref();
                 }
                 Poll::<()>::Pending
-            })));
+            };
             task.take();
-            assert!(future.poll(&mut task.context()).is_pending());
+            assert!(flag.poll_turns(&task.context(), turn).is_pending());
             assert_eq!((polls.get(), task.take()), (MAX_TURNS.min(wakes + 1), reaches_task));
         }
     }

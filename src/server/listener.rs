@@ -1,5 +1,6 @@
 //! Accepts connections, and keeps their number bounded.
 
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -21,6 +22,7 @@ use tower::{BoxError, Service};
 use tracing::warn;
 
 use crate::mcp::inbound::Response;
+use crate::shared::InFlight;
 use crate::wake::WakeFlag;
 
 /// A connection that has shown no key by then is closed.
@@ -116,6 +118,7 @@ impl Connections {
         socket: TcpStream,
         service: impl Service<Request<Incoming>, Response = Response, Error = BoxError> + Clone,
         key_seen: &KeySeen,
+        in_flight: &InFlight,
     ) {
         _ = socket.set_nodelay(true);
         let mut builder = http1::Builder::new();
@@ -133,11 +136,19 @@ impl Connections {
             has_key
         };
         let ending = self.closing.run_until_cancelled(unused);
-        // hyper wakes itself for each request, and the runtime would wake another thread for that.
         let (connection_flag, ending_flag) = (WakeFlag::default(), WakeFlag::default());
+        // hyper wakes its own task for each request, and the runtime wakes another thread for that. So
+        // while no other call could use the turn, the connection takes it at once.
+        let serving = poll_fn(|task| match in_flight.has_several_calls() {
+            true => connection.poll_unpin(task),
+            false => connection_flag.poll_turns(task, || {
+                connection_flag.take();
+                connection.poll_unpin(&mut connection_flag.context())
+            }),
+        });
         let may_finish = tokio::select! {
             biased;
-            _ = connection_flag.watch(&mut connection) => false,
+            _ = serving => false,
             has_key = ending_flag.watch(ending) => has_key.unwrap_or(true),
         };
         if may_finish {

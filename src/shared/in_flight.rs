@@ -43,6 +43,10 @@ impl InFlight {
         }
     }
 
+    pub fn has_several_calls(&self) -> bool {
+        self.calls.len() > 1
+    }
+
     /// Room for one more, until the token is dropped.
     pub fn take(&self, kind: SlotKind) -> Result<TaskTrackerToken, Busy> {
         let (tracker, what) = match kind {
