@@ -172,6 +172,7 @@ enum Command {
 /// Runs the command that the process was started with.
 pub fn main() -> io::Result<ExitCode> {
     watchdog::run_if_requested()?;
+    crate::allocator::configure();
     let threads = thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MAX_THREADS);
     // One thread needs no scheduler that steals work, and is faster without.
     let mut builder =

@@ -3,6 +3,7 @@
 //! `ARCHITECTURE.md` shows the way of a call and the order in which these modules may import each other.
 
 mod admin;
+mod allocator;
 pub mod api;
 mod app;
 mod backoff;
