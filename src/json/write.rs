@@ -6,7 +6,7 @@ use bytes::buf::Chain;
 use bytes::{Buf, Bytes};
 use bytestring::ByteString;
 
-use super::{Json, Object, Repr};
+use super::{Json, Object, Repr, skip};
 
 /// From this size on, one more piece to write costs less than a copy.
 const MIN_SHARED_BYTES: usize = 8 * 1024;
@@ -121,8 +121,7 @@ impl Writer<'_> {
     }
 
     fn name(&mut self, name: &str) {
-        // Without an early exit, this compiles to a few vector instructions.
-        if name.bytes().fold(false, |found, byte| found | matches!(byte, b'"' | b'\\' | ..b' ')) {
+        if !skip::unescaped(name.as_bytes()).is_empty() {
             self.text.push_str(&Json::from(name).text());
             return self.text.push(':');
         }
