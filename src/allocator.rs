@@ -2,7 +2,7 @@
 
 /// glibc raises its limit for mapped blocks to the largest that was freed, up to 32 MiB. Smaller messages
 /// then leave holes in each thread's heap, and those can take valetkey past its memory limit.
-/// A limit that has been set stays as it is. Call this before any thread starts.
+/// Setting the limit stops it from rising. Call this before any thread starts.
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 #[expect(unsafe_code, reason = "a running process can set these only through `mallopt`")]
 pub fn configure() {
